@@ -1,29 +1,47 @@
 """A matrix product and its activation, written into a buffer in the way that suits the device."""
 
+import math
+
 import torch
 from torch import Tensor
 
-_MINUS_ONE, _ONE = torch.tensor(-1.0, device="cpu"), torch.tensor(1.0, device="cpu")
+_MINUS_ONE = torch.tensor(-1.0, device="cpu")
+# PyTorch's element-wise loops give a thread at least this many numbers, and take up to this many
+# in one vector step.
+_THREAD_SHARE, _VECTOR_STEP = 32_768, 64
 
 
-def sigmoid_of(weights: Tensor, x: Tensor, out: Tensor, repeatable: bool, gain: int = 1) -> Tensor:
-    """σ(gain · weights @ x).
+class Activations:
+    """A members × features × rows buffer, `values`, that each call refills.
 
-    PyTorch's CPU sigmoid rounds the last few numbers of each thread's share in another way, and
-    training magnifies that. The slower `repeatable` form rounds a number alike wherever it lies.
+    PyTorch's CPU sigmoid rounds in another way the numbers left over after a thread's last vector
+    step, and training magnifies that. The buffer is padded so that none are left over: a number
+    then rounds alike wherever it lies.
     """
-    if repeatable and _is_plain(out):
-        return out.baddbmm_(weights, x, beta=0, alpha=-gain).exp_().add_(_ONE).reciprocal_()
-    return out.baddbmm_(weights, x, beta=0, alpha=gain).sigmoid_()
+
+    def __init__(self, like: Tensor, *shape: int) -> None:
+        count = math.prod(shape)
+        self._padded = like.new_empty(_without_leftovers(count))
+        self._padded[count:] = 0.0
+        self.values = self._padded[:count].view(shape)
+
+    def sigmoid(self, weights: Tensor, x: Tensor, gain: int = 1) -> None:
+        """σ(gain · weights @ x)."""
+        self.values.baddbmm_(weights, x, beta=0, alpha=gain)
+        self._padded.sigmoid_()
+
+    def tanh(self, weights: Tensor, x: Tensor) -> None:
+        """tanh(weights @ x). As 2σ(2a) − 1 it can take a CPU less than half the time."""
+        if self.values.is_cpu and self.values.itemsize >= 4:
+            self.sigmoid(weights, x, gain=2)
+            torch.add(_MINUS_ONE, self.values, alpha=2, out=self.values)
+        else:  # A GPU pays for each extra pass, and half precision for each extra rounding.
+            torch.bmm(weights, x, out=self.values).tanh_()
 
 
-def tanh_of(weights: Tensor, x: Tensor, out: Tensor, repeatable: bool) -> Tensor:
-    """tanh(weights @ x). As 2σ(2a) − 1 it can take a CPU less than half the time."""
-    if not _is_plain(out):
-        return torch.bmm(weights, x, out=out).tanh_()
-    return torch.add(_MINUS_ONE, sigmoid_of(weights, x, out, repeatable, 2), alpha=2, out=out)
-
-
-def _is_plain(out: Tensor) -> bool:
-    """A GPU pays for each extra pass, and half precision for each extra rounding."""
-    return out.is_cpu and out.itemsize >= 4
+def _without_leftovers(count: int) -> int:
+    while True:
+        threads = max(1, min(torch.get_num_threads(), math.ceil(count / _THREAD_SHARE)))
+        if not (missing := -count % (threads * _VECTOR_STEP)):
+            return count
+        count += missing

@@ -1,12 +1,16 @@
-"""A training batch's outputs through the fast passes, differentiable by autograd."""
+"""A training batch's outputs and gradients.
 
-from typing import Any
+The work on rows goes through the fast passes. Autograd sees only what comes before the stages:
+the masks, the embeddings and their folding into the weights.
+"""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from gandalf_explain.model.network import GandalfNetwork
-from gandalf_explain.model.passes import StageWeights, Trace, Walk, fold_stages, run_head
+from gandalf_explain.model.passes import StageWeights, Trace, Walk, fold_stages
 
 
 class BatchPass:
@@ -17,13 +21,15 @@ class BatchPass:
         self.network = network
         stages, members = gflu.n_stages, gflu.n_members
         gates, candidate = (weights.detach().to(dtype) for weights in fold_stages(gflu, None))
-        self._stages = _Stages(gates, candidate, rows)
+        self._stages, self._head = _Stages(gates, candidate, rows), _Head(network)
         self._fixed_start = gflu.start_weights().detach()
+        self._operands: tuple[Tensor, ...] = ()
         self.noise = self.kept = None
         if gflu.noise:
             self.noise = gflu.gates_x.new_zeros(members, stages, gflu.n_inputs, rows)
         if gflu.dropout:
             self.kept = gflu.gates_x.new_ones(members, stages, gflu.hidden_width, 1, rows)
+        self._kept_by_stage = None if self.kept is None else self.kept.transpose(0, 1)
 
     def draw(self, generators: list[torch.Generator], noise: float) -> None:
         for member, generator in enumerate(generators):
@@ -35,18 +41,39 @@ class BatchPass:
             dropout = self.network.gflu.dropout
             self.kept.ge_(dropout).div_(1 - dropout)
 
+    @torch.no_grad()
     def __call__(self, encoded: Tensor) -> Tensor:
         """(members, rows, encoded inputs) → (members, outputs, rows)."""
+        self._operands = self._before_stages(encoded)
+        last = self._stages.forward(self._kept_by_stage, *self._operands)
+        return self._head.forward(last.to(encoded.dtype))
+
+    @torch.no_grad()
+    def gradients(self, at_outputs: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """Carry a gradient by the last call's outputs back to these parameters."""
+        at_last, found = self._head.backward(at_outputs)
+        operands, self._operands = self._operands, ()
+        x_shape = operands[1].shape if operands[1].requires_grad else None
+        by_operand = self._stages.backward(self._kept_by_stage, at_last, x_shape)
+        ends, signals = [], []
+        for operand, signal in zip(operands, by_operand, strict=True):
+            if signal is not None and operand.requires_grad:
+                ends.append(operand)
+                signals.append(signal.to(operand.dtype))
+        others = [parameter for parameter in parameters if parameter not in found]
+        found.update(zip(others, torch.autograd.grad(ends, others, signals), strict=True))
+        return [found[parameter] for parameter in parameters]
+
+    @torch.enable_grad()
+    def _before_stages(self, encoded: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The first state, x, and the weights of the gates and of the candidate."""
         gflu = self.network.gflu
-        x, masks = self.network.member_inputs(encoded), gflu.masks()
+        x, masks = self.network.member_inputs(encoded).contiguous(), gflu.masks()
         state = torch.bmm(self._fixed_start if gflu.projection is None else gflu.projection, x)
-        gates, candidate = fold_stages(gflu, masks if self.noise is None else None)
-        if self.noise is not None:
-            x = torch.addcmul(self.noise, gflu.n_inputs * masks[..., None], x[:, None])
-            x = x.transpose(0, 1)
-        kept = None if self.kept is None else self.kept.transpose(0, 1)
-        last = _Differentiable.apply(self._stages, kept, state, x, gates, candidate)
-        return run_head(self.network.head_layers(), last)[-1]
+        if self.noise is None:
+            return state, x, *fold_stages(gflu, masks)
+        x = torch.addcmul(self.noise, gflu.n_inputs * masks[..., None], x[:, None])
+        return state, x.transpose(0, 1), *fold_stages(gflu, None)
 
 
 class _Stages:
@@ -55,20 +82,20 @@ class _Stages:
     def __init__(self, gates: Tensor, candidate: Tensor, rows: int) -> None:
         self._gates, self._candidate = gates, candidate
         self._weights = StageWeights.each(gates, candidate)
-        self._trace, self._walk = Trace(self._weights, rows, True), Walk(self._weights, 1, rows)
-        self._by_gates, self._by_candidate = (
-            each.transpose(0, 1).clone(memory_format=torch.contiguous_format)
-            for each in (gates, candidate)
-        )
-        parts = zip(self._trace.stages, self._by_gates, self._by_candidate, strict=True)
-        self._products = [(s.for_gates.mT, g, s.for_candidate.mT, c) for s, g, c in parts]
+        self._trace = Trace(self._weights, rows, keep=True)
+        self._walk = Walk(self._weights, 1, rows, keep=True)
+        # All stages share one product for each kind of weight, which threads can split.
+        width, seen = candidate.shape[2], self._trace.operands.flatten(0, 1).mT
+        self._for_gates, self._for_candidate = seen[..., :-width], seen[..., width:]
+        self._at_gates = self._walk.at_gates.flatten(0, 1).flatten(2)
+        self._at_candidate = self._walk.at_candidate.flatten(0, 1).flatten(2)
 
     def forward(
         self, kept: Tensor | None, start: Tensor, x: Tensor, gates: Tensor, candidate: Tensor
     ) -> Tensor:
         self._gates.copy_(gates)
         self._candidate.copy_(candidate)
-        return self._trace.forward(start, x, kept, repeatable=True).to(start.dtype, copy=True)
+        return self._trace.forward(start, x, kept)
 
     def backward(
         self, kept: Tensor | None, at_last: Tensor, x_shape: torch.Size | None
@@ -77,23 +104,39 @@ class _Stages:
         signal = self._walk.signal[:, :, 0].copy_(at_last)
         by_x = None if x_shape is None else signal.new_zeros(x_shape)
         for n, at_gates, at_candidate in self._walk.back(self._trace.stages.__getitem__, kept):
-            for_gates, by_gates, for_candidate, by_candidate = self._products[n]
-            torch.bmm(at_gates, for_gates, out=by_gates)
-            torch.bmm(at_candidate, for_candidate, out=by_candidate)
             if by_x is not None:
                 into = by_x[n] if by_x.dim() == 4 else by_x
                 into.baddbmm_(self._weights[n].gates_to_x, at_gates)
                 into.baddbmm_(self._weights[n].candidate_to_x, at_candidate)
-        return signal, by_x, self._by_gates.transpose(0, 1), self._by_candidate.transpose(0, 1)
+        by_gates = torch.bmm(self._at_gates, self._for_gates)
+        by_candidate = torch.bmm(self._at_candidate, self._for_candidate)
+        return signal, by_x, self._by_member(by_gates), self._by_member(by_candidate)
+
+    def _by_member(self, by_stage: Tensor) -> Tensor:
+        return by_stage.unflatten(0, (len(self._weights), -1)).transpose(0, 1)
 
 
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, stages: _Stages, kept: Tensor | None, *operands: Tensor) -> Tensor:
-        ctx.held = stages, kept, operands[1].shape if ctx.needs_input_grad[3] else None
-        return stages.forward(kept, *operands)
+class _Head:
+    """Both passes through the linear layers and the ReLUs between them."""
 
-    @staticmethod
-    def backward(ctx: Any, at_last: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        stages, kept, x_shape = ctx.held
-        return None, None, *stages.backward(kept, at_last, x_shape)
+    def __init__(self, network: GandalfNetwork) -> None:
+        self._layers = [(layer.weight, layer.bias) for layer in network.head_linears()]
+        self._inputs: list[Tensor] = []
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._inputs.clear()
+        for weight, bias in self._layers:
+            self._inputs.append(x.relu_() if self._inputs else x)
+            x = torch.baddbmm(bias.unsqueeze(2), weight, x)
+        return x
+
+    def backward(self, signal: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
+        """The gradient by the head's input, and that by each of its parameters."""
+        found = {}
+        for weight, bias in reversed(self._layers):
+            x = self._inputs.pop()
+            found[weight], found[bias] = torch.bmm(signal, x.mT), signal.sum(dim=2)
+            signal = torch.bmm(weight.mT, signal)
+            if self._inputs:
+                signal.mul_(x.sign_())
+        return signal, found

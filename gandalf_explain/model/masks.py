@@ -51,7 +51,9 @@ class Masks(nn.Module):
         if self.function == "t-softmax":
             return t_softmax(self.scores, self.t.clamp_min(SMALLEST_T))
         if self.function == "softmax":
-            return torch.softmax(self.scores, dim=-1)
+            # PyTorch's own softmax rounds differently with each number of threads.
+            weights = (self.scores - self.scores.detach().amax(dim=-1, keepdim=True)).exp()
+            return weights / weights.sum(dim=-1, keepdim=True)
         import entmax
 
         sparse = entmax.entmax15 if self.function == "entmax" else entmax.sparsemax

@@ -67,10 +67,12 @@ class GandalfNetwork(nn.Module):
             layers += [MemberLinear(n_in, n_out, draws), nn.ReLU()]
         self.head = nn.Sequential(*layers[:-1])
 
+    def head_linears(self) -> list[MemberLinear]:
+        return [layer for layer in self.head if isinstance(layer, MemberLinear)]
+
     def head_layers(self) -> list[tuple[Tensor, Tensor]]:
         """Weights (members, out, in) and biases (members, out, 1)."""
-        linears = (layer for layer in self.head if isinstance(layer, MemberLinear))
-        return [(layer.weight, layer.bias[..., None]) for layer in linears]
+        return [(layer.weight, layer.bias[..., None]) for layer in self.head_linears()]
 
     def member_inputs(self, encoded: Tensor) -> Tensor:
         """Encoded rows, (rows, ·) or (members, rows, ·), as each member's x: (members, x, rows)."""

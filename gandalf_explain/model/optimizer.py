@@ -40,6 +40,8 @@ class FlatAdamW:
             for each in ([t.rate for t in tuned], [t.rate * t.decay for t in tuned])
         )
         self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in "gms")
+        parts = zip(self.parameters, self._gradient.split(sizes, 1), strict=True)
+        self._gradient_parts = [part.view(parameter.shape) for parameter, part in parts]
 
     @staticmethod
     def factors(schedule: Tensor) -> Tensor:
@@ -51,7 +53,9 @@ class FlatAdamW:
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], factors: Tensor) -> None:
         share, size, epsilon = factors.unbind()
-        gradient = torch.cat([g.flatten(1) for g in gradients], dim=1, out=self._gradient)
+        for part, found in zip(self._gradient_parts, gradients, strict=True):
+            part.copy_(found)
+        gradient = self._gradient
         self._mean.lerp_(gradient.add_(_FLOOR), 1 - _BETAS[0])
         self._square.lerp_(gradient.square_(), 1 - _BETAS[1])
         spread = torch.sqrt(self._square, out=gradient).add_(epsilon)

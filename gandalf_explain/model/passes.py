@@ -12,7 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from gandalf_explain.model.activations import sigmoid_of, tanh_of
+from gandalf_explain.model.activations import Activations
 from gandalf_explain.model.gflu import GFLU
 from gandalf_explain.model.network import GandalfNetwork
 
@@ -99,14 +99,22 @@ class Slopes(Protocol):
 class Stage:
     """Views of one stage's activations. As `Slopes` they give the gradient."""
 
-    def __init__(self, operands: Tensor, gates: Tensor, candidate: Tensor) -> None:
+    def __init__(self, operands: Tensor, width: int) -> None:
         """`operands` is [state; x; 1; reset state], so that both products read one copy of x."""
-        width = candidate.shape[1]
+        members, _, rows = operands.shape
         self.for_gates, self.for_candidate = operands[:, :-width], operands[:, width:]
-        self.flat_gates, self.flat_candidate = gates, candidate
-        self.gates, self.candidate = gates[:, :, None], candidate[:, :, None]
+        self._gates = Activations(operands, members, 2 * width, rows)
+        self._candidate = Activations(operands, members, width, rows)
+        self.flat_gates, self.flat_candidate = self._gates.values, self._candidate.values
+        self.gates, self.candidate = self.flat_gates[:, :, None], self.flat_candidate[:, :, None]
         self.update, self.reset = self.gates.chunk(2, dim=1)
         self.state, self.reset_state = operands[:, :width, None], operands[:, -width:, None]
+
+    def run(self, weights: StageWeights, next_state: Tensor) -> None:
+        self._gates.sigmoid(weights.gates, self.for_gates)
+        torch.mul(self.reset, self.state, out=self.reset_state)
+        self._candidate.tanh(weights.candidate, self.for_candidate)
+        torch.lerp(self.state, self.candidate, self.update, out=next_state)
 
     def gap(self, out: Tensor) -> Tensor:
         return torch.sub(self.candidate, self.state, out=out)
@@ -125,45 +133,46 @@ class Trace:
         like, held = weights[0].candidate, len(weights) if keep else 1
         members, width, seen = like.shape
         self._weights, self.rows = weights, rows
-        operands = like.new_empty(held, members, width + seen, rows)
+        self.operands = operands = like.new_empty(held, members, width + seen, rows)
         operands[:, :, seen - 1] = 1.0
         self._inputs = operands[:, :, width : seen - 1]
-        gates = like.new_empty(held, members, 2 * width, rows)
-        candidates = like.new_empty(held, members, width, rows)
-        views = [Stage(*parts) for parts in zip(operands, gates, candidates, strict=True)]
+        views = [Stage(each, width) for each in operands]
         self.stages = views if keep else views * len(weights)
         last = like.new_empty(members, width, 1, rows)
         self._results = [*(stage.state for stage in self.stages[1:]), last]
         self._first, self._last = self.stages[0].state[:, :, 0], last[:, :, 0]
 
-    def forward(
-        self, start: Tensor, x: Tensor, kept: Tensor | None = None, repeatable: bool = False
-    ) -> Tensor:
+    def forward(self, start: Tensor, x: Tensor, kept: Tensor | None = None) -> Tensor:
         """The last state. `x` may lead with a stage axis; `kept` holds dropout's factors."""
         self._inputs.copy_(x)
         self._first.copy_(start)
         steps = zip(self._weights, self.stages, self._results, strict=True)
         for n, (weights, stage, result) in enumerate(steps):
-            sigmoid_of(weights.gates, stage.for_gates, stage.flat_gates, repeatable)
-            torch.mul(stage.reset, stage.state, out=stage.reset_state)
-            tanh_of(weights.candidate, stage.for_candidate, stage.flat_candidate, repeatable)
-            torch.lerp(stage.state, stage.candidate, stage.update, out=result)
+            stage.run(weights, result)
             if kept is not None:
                 result.mul_(kept[n])
         return self._last
 
 
 class Walk:
-    """Reusable buffers for a backward pass, each members × features × outputs × rows."""
+    """Reusable buffers for a backward pass, each members × features × outputs × rows.
 
-    def __init__(self, weights: Sequence[StageWeights], outputs: int, rows: int) -> None:
+    `at_gates` and `at_candidate` lead with a stage axis. Unless `keep`, all stages share one set.
+    """
+
+    def __init__(
+        self, weights: Sequence[StageWeights], outputs: int, rows: int, keep: bool = False
+    ) -> None:
         self._weights, like = weights, weights[0].candidate
-        members, width, _ = like.shape
-        self.signal, self._at_candidate, self._at_product = like.new_empty(
-            3, members, width, outputs, rows
-        )
-        self._at_gates = like.new_empty(members, 2 * width, outputs, rows)
+        (members, width, _), held = like.shape, len(weights) if keep else 1
+        self.signal, self._at_product = like.new_empty(2, members, width, outputs, rows)
+        self.at_gates = like.new_empty(held, members, 2 * width, outputs, rows)
+        self.at_candidate = like.new_empty(held, members, width, outputs, rows)
         self._gap = like.new_empty(members, width, 1, rows)
+        self._views = [
+            (gates, *gates.chunk(2, dim=1), candidate, gates.flatten(2), candidate.flatten(2))
+            for gates, candidate in zip(self.at_gates, self.at_candidate, strict=True)
+        ] * (len(weights) // held)
 
     def back(
         self, slopes: Callable[[int], Slopes], kept: Tensor | None = None
@@ -171,14 +180,13 @@ class Walk:
         """Carry `signal` in place from the last state to the first.
 
         Yields each stage from the last, with the signals at its gates and its candidate before
-        their activations, as members × features × (outputs · rows). The next overwrites them.
+        their activations, as members × features × (outputs · rows).
         """
-        buffers = self.signal, self._at_gates, self._at_candidate, self._at_product
-        signal, at_gates, at_candidate, at_product = buffers
-        flat, flat_gates, flat_candidate, flat_product = (each.flatten(2) for each in buffers)
-        at_update, at_reset = at_gates.chunk(2, dim=1)
+        signal, at_product = self.signal, self._at_product
+        flat, flat_product = signal.flatten(2), at_product.flatten(2)
         for n in reversed(range(len(self._weights))):
             weights, stage = self._weights[n], slopes(n)
+            at_gates, at_update, at_reset, at_candidate, flat_gates, flat_candidate = self._views[n]
             if kept is not None:
                 signal.mul_(kept[n])
             torch.mul(signal, stage.gap(self._gap), out=at_update)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gandalf_explain.devices import chunk_rows, derive_seed, generator_on
 from gandalf_explain.errors import InputError
 from gandalf_explain.model.batch import BatchPass
 from gandalf_explain.model.graphs import Replayed
 from gandalf_explain.model.history import TrainingHistory
+from gandalf_explain.model.losses import losses_and_slopes
 from gandalf_explain.model.masks import SMALLEST_T
 from gandalf_explain.model.network import GandalfNetwork
 from gandalf_explain.model.optimizer import FlatAdamW, Tuned
@@ -68,16 +69,6 @@ class Plan:
         return min(1.0, max(0.0, ((epoch + 1) / self.epochs - first) / (last - first)))
 
 
-def row_losses(outputs: Tensor, y: Tensor) -> Tensor:
-    """(members, outputs, rows) against (members, rows): log loss for codes, else squared error."""
-    if y.is_floating_point():
-        return (outputs[:, 0] - y).square()
-    if outputs.shape[1] > 1:
-        return nn.functional.cross_entropy(outputs, y, reduction="none")
-    # Unlike the usual loss, this one's gradient rounds alike wherever a member lies in the tensor.
-    return -nn.functional.logsigmoid(outputs[:, 0] * (2 * y - 1))
-
-
 class Trainer:
     """Runs epochs on the examples' device without reading anything back from it."""
 
@@ -122,17 +113,17 @@ class Trainer:
                 gflu.masks.keep_open()
         return self._loss / self._steps
 
-    @torch.enable_grad()
     def _update(self) -> None:
         examples, shape = self._examples, self._batch.shape
-        rows = self._batch.clamp_max(len(examples.y) - 1).flatten()
+        places = self._batch.flatten()
+        rows = places.clamp_max(len(examples.y) - 1)
+        weights = self._row_weights.index_select(0, places).view(shape)
         outputs = self._pass(examples.encoded.index_select(0, rows).unflatten(0, shape))
-        losses = row_losses(outputs, examples.y.index_select(0, rows).view(shape))
-        loss = (losses * self._row_weights[self._batch]).sum(dim=1)
-        gradients = torch.autograd.grad(loss.sum(), self.optimizer.parameters)
+        losses, slopes = losses_and_slopes(outputs, examples.y.index_select(0, rows).view(shape))
+        gradients = self._pass.gradients(slopes.mul_(weights[:, None]), self.optimizer.parameters)
         self.optimizer.step(gradients, self._factors)
         self._network.gflu.masks.t.data.clamp_(min=SMALLEST_T)
-        self._loss += loss.detach()
+        self._loss += losses.mul_(weights).sum(dim=1)
 
 
 def mean_losses(network: GandalfNetwork, examples: Examples) -> Tensor:
@@ -140,7 +131,7 @@ def mean_losses(network: GandalfNetwork, examples: Examples) -> Tensor:
     forward = Forward(network, examples.encoded.dtype)
     chunks = examples.encoded.split(chunk_rows(examples.y.device, forward.bytes_per_row))
     outputs = torch.cat([forward(chunk) for chunk in chunks], dim=2)
-    losses = row_losses(outputs, examples.y.expand(len(outputs), -1))
+    losses, _ = losses_and_slopes(outputs, examples.y.expand(len(outputs), -1))
     return (losses * examples.weights).mean(dim=1)
 
 

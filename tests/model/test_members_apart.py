@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from gandalf_explain import GandalfClassifier, GandalfRegressor, make_synthetic
-from gandalf_explain.model.activations import sigmoid_of, tanh_of
+from gandalf_explain.model.activations import Activations
+from gandalf_explain.model.masks import MASK_FUNCTIONS
 
 
 @pytest.fixture
@@ -28,12 +29,35 @@ def test_a_member_alone_equals_itself_among_others(one_thread, classes, masking)
         assert torch.equal(weights[0], many[name][0]), name
 
 
-@pytest.mark.parametrize("repeatable", [False, True])
-def test_activations_equal_numpys_even_far_out(repeatable):
+@pytest.mark.parametrize("mask_function", MASK_FUNCTIONS)
+def test_members_on_two_threads_equal_one_on_a_single_thread(one_thread, mask_function):
+    X, y, _ = make_synthetic("linear", n_noise=15, n_rows=301, random_state=0)
+    options = {"mask_function": mask_function, "n_stages": 3, "max_epochs": 2, "device": "cpu"}
+    alone = GandalfRegressor(n_members=1, random_state=0, **options).fit(X, y).network_
+    torch.set_num_threads(2)
+    together = GandalfRegressor(n_members=4, random_state=0, **options).fit(X, y).network_
+    for name, weights in alone.state_dict().items():
+        assert torch.equal(weights[0], together.state_dict()[name][0]), name
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+@pytest.mark.parametrize("rows", [37, 1_001, 2_503])
+def test_a_sigmoid_rounds_alike_wherever_the_number_lies(one_thread, threads, rows):
+    torch.set_num_threads(threads)
+    numbers = torch.linspace(-6, 6, 101)[None, :, None]
+    buffer = Activations(numbers, 1, 101, rows)
+    for shift in range(0, 101, 10):
+        buffer.sigmoid(numbers.roll(shift), torch.ones(1, 1, rows))
+        whole_steps = numbers.roll(shift).repeat(1, 1, 64).sigmoid()
+        assert torch.equal(buffer.values, whole_steps[..., :1].expand(-1, -1, rows))
+
+
+def test_activations_equal_numpys_even_far_out():
     x = torch.tensor([[[-1e4, -100.0, -3.0, -1e-3, 0.0, 0.5, 20.0, 100.0, 1e4]]])
     weights, tanh = torch.ones(1, 1, 1), np.tanh(x.double().numpy())
-    out = torch.full_like(x, torch.nan)
-    np.testing.assert_allclose(tanh_of(weights, x, out, repeatable), tanh, atol=2e-7)
-    np.testing.assert_allclose(
-        sigmoid_of(weights, 2 * x, out, repeatable), (1 + tanh) / 2, atol=2e-7
-    )
+    buffer = Activations(x, *x.shape)
+    buffer.values.fill_(torch.nan)
+    buffer.tanh(weights, x)
+    np.testing.assert_allclose(buffer.values, tanh, atol=2e-7)
+    buffer.sigmoid(weights, 2 * x)
+    np.testing.assert_allclose(buffer.values, (1 + tanh) / 2, atol=2e-7)

@@ -4,9 +4,11 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from gandalf_explain import GandalfNetwork
 from gandalf_explain.model.batch import BatchPass
+from gandalf_explain.model.losses import losses_and_slopes
 from gandalf_explain.model.optimizer import FlatAdamW, Tuned
 from gandalf_explain.model.passes import Forward
 
@@ -51,13 +53,29 @@ def test_hand_derived_gradients_equal_autograd(options, monkeypatch):
         monkeypatch.setattr(torch.nn.functional, "dropout", lambda state, *_: state * next(kept))
     parameters = [p for p in network.parameters() if p.numel()]
 
-    def gradients(outputs):
-        return torch.autograd.grad(outputs.sin().sum(), parameters)
+    outputs = batch(encoded.expand(2, -1, -1)).requires_grad_()
+    centred = outputs - outputs.mean(dim=1, keepdim=True) if network.n_outputs > 1 else outputs
+    (at_outputs,) = torch.autograd.grad(centred.sin().sum(), outputs)
+    plain = network.member_outputs(network.embed(encoded)).sin().sum()
+    expected = list(torch.autograd.grad(plain, parameters))
+    torch.testing.assert_close(batch.gradients(at_outputs, parameters), expected)
 
-    fast = batch(encoded.expand(2, -1, -1))
-    fast = fast - fast.mean(dim=1, keepdim=True) if network.n_outputs > 1 else fast
-    plain = network.member_outputs(network.embed(encoded))
-    torch.testing.assert_close(gradients(fast), gradients(plain))
+
+@pytest.mark.parametrize("kind", ["quantity", "two classes", "four classes"])
+def test_losses_and_their_slopes_equal_torchs_even_far_out(kind):
+    generator = torch.Generator().manual_seed(0)
+    outputs = torch.randn(2, 4 if kind == "four classes" else 1, 9, generator=generator).double()
+    outputs = (outputs * torch.logspace(-2, 3, 9)).requires_grad_()
+    y = torch.randint(2 if kind == "two classes" else 4, (2, 9), generator=generator)
+    if kind == "quantity":
+        y = y.double()
+        expected = F.mse_loss(outputs[:, 0], y, reduction="none")
+    elif kind == "two classes":
+        expected = F.binary_cross_entropy_with_logits(outputs[:, 0], y.double(), reduction="none")
+    else:
+        expected = F.cross_entropy(outputs, y, reduction="none")
+    found = losses_and_slopes(outputs.detach(), y)
+    torch.testing.assert_close(found, (expected, *torch.autograd.grad(expected.sum(), outputs)))
 
 
 def test_dropout_keeps_the_mean_and_drops_its_share():
