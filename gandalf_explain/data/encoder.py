@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 _CLIP = 3.0
-_CHUNK_CELLS = 2**20
+_CPU_CHUNK_CELLS, _GPU_CHUNK_CELLS = 2**18, 2**23
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class Encoder:
 
     def __call__(self, values: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         encoded = values.new_empty(len(values), len(self.input_columns), dtype=dtype)
-        size = max(1, _CHUNK_CELLS // values.shape[1])
+        size = rows_at_a_time(values)
         for part, into in zip(values.split(size), encoded.split(size), strict=True):
-            into[:, : self.n_numbers] = (self.unstandardised(part) - self.mean) * self.gain
+            into[:, : self.n_numbers] = self.unstandardised(part).sub_(self.mean).mul_(self.gain)
             if self.embeds:
                 into[:, self.n_numbers :] = self.slots[self.level_index(part)]
         return encoded
@@ -84,8 +84,13 @@ class Encoder:
         numbers = torch.where(numbers.isnan(), self.centre, numbers)
         if self.quantiles.shape[1]:
             return _normal_scores(numbers.T.contiguous(), self.quantiles).T
-        scaled = ((numbers - self.centre) / self.spread).clamp(-1e100, 1e100)
-        return scaled * (1 + self.clipped * (scaled / _CLIP).square()).rsqrt()
+        scaled = numbers.sub_(self.centre).div_(self.spread).clamp_(-1e100, 1e100)
+        return (scaled / _CLIP).square_().mul_(self.clipped).add_(1).rsqrt_().mul_(scaled)
+
+
+def rows_at_a_time(values: Tensor) -> int:
+    """Encoding makes many passes, which a CPU should make within its cache."""
+    return max(1, (_CPU_CHUNK_CELLS if values.is_cpu else _GPU_CHUNK_CELLS) // values.shape[1])
 
 
 def _normal_scores(numbers: Tensor, knots: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from sklearn.preprocessing import TargetEncoder
 from torch import Tensor
 
 from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.encoder import Encoder
+from gandalf_explain.data.encoder import Encoder, rows_at_a_time
 
 NUMBER_TRANSFORMS = ("robust", "quantile", "standard")
 CATEGORY_ENCODINGS = ("embedding", "target")
@@ -29,7 +29,9 @@ def fit_encoder(
     categories = [at for at, is_category in enumerate(codebook.is_categorical) if is_category]
     cells = values.numpy()
     sample = _sampled(values, seed)
-    known = [_known(sample[:, at].numpy()) for at in numbers]
+    by_column, has_gaps = sample.T.contiguous().numpy(), np.isnan(cells).any(axis=0)
+    # Sorting once makes every later median and quantile cheap.
+    known = [np.sort(_known(by_column[at])) for at in numbers]
     cycles = [
         (at, days)
         for at in numbers
@@ -45,7 +47,7 @@ def fit_encoder(
         spread=_floats([_spread(column) for column in known]),
         clipped=torch.full((len(numbers),), number_transform == "robust"),
         quantiles=_floats([np.quantile(c, grid) for c in known]).view(len(numbers), len(grid)),
-        indicator_columns=_positions([at for at in numbers if np.isnan(cells[:, at]).any()]),
+        indicator_columns=_positions([at for at in numbers if has_gaps[at]]),
         cycle_columns=_positions([at for at, _ in cycles]),
         cycle_days=_floats([days for _, days in cycles]),
         category_columns=_positions(categories),
@@ -99,10 +101,11 @@ def _level_means(encoder: Encoder, index: np.ndarray, targets: Tensor) -> Tensor
 
 def _standardised(encoder: Encoder, sample: Tensor) -> Encoder:
     """An input that never varied in training is silenced: the model has learned nothing of it."""
-    numbers = encoder.unstandardised(sample)
-    mean = numbers.mean(dim=0)
-    deviation = (numbers - mean).square().mean(dim=0).sqrt()
-    varies = (numbers != numbers[:1]).any(dim=0)
+    parts = [encoder.unstandardised(part) for part in sample.split(rows_at_a_time(sample))]
+    mean = torch.stack([part.sum(dim=0) for part in parts]).sum(dim=0) / len(sample)
+    squares = torch.stack([(part - mean).square_().sum(dim=0) for part in parts])
+    deviation = (squares.sum(dim=0) / len(sample)).sqrt()
+    varies = torch.stack([(part != parts[0][:1]).any(dim=0) for part in parts]).any(dim=0)
     return replace(encoder, mean=mean, gain=torch.where(varies, 1 / deviation, 0.0))
 
 
