@@ -63,9 +63,10 @@ def generator_on(device: torch.device, random_state: Seed) -> torch.Generator:
     return torch.Generator(home).manual_seed(resolve_seed(random_state))
 
 
-def chunk_rows(device: torch.device, bytes_per_row: int) -> int:
-    """How many rows to work on at once."""
-    budget = min(max(_CPU_CHUNK_BYTES, _EFFICIENT_ROWS * bytes_per_row), 3 * _CPU_CHUNK_BYTES)
+def chunk_rows(device: torch.device, bytes_per_row: int, cpu_scale: float = 1.0) -> int:
+    """How many rows to work on at once. `cpu_scale` enlarges a CPU's usual chunk."""
+    usual = int(cpu_scale * _CPU_CHUNK_BYTES)
+    budget = min(max(usual, _EFFICIENT_ROWS * bytes_per_row), 3 * _CPU_CHUNK_BYTES)
     if device.type == "cuda":
         budget = min(_GPU_CHUNK_BYTES, torch.cuda.mem_get_info(device)[0] // 4)
     return max(1, budget // max(1, bytes_per_row))

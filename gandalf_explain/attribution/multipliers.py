@@ -17,6 +17,8 @@ from gandalf_explain.model.passes import Folded, Forward, Slopes, Walk
 # Shorter runs of rows leave element-wise loops mostly overhead. A power of two is slower, since
 # the features of a tile then compete for the same places in the cache.
 _FEWEST_ROWS = 125
+# A pass touches one stage of a tile at a time, so on a CPU a tile may be larger than a chunk.
+_TILE_SCALE = 2
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,8 @@ def tile_shape(pairs: Pairs, rows: int) -> tuple[int, int]:
     weights = pairs.forward.weights
     outputs = weights.head[-1][0].shape[1]
     stages = len(weights.stages) + 1
-    size = chunk_rows(
-        weights.start.device, pairs.forward.bytes_per_row * (stages + outputs) // stages
-    )
+    bytes_per_pair = pairs.forward.bytes_per_row * (stages + outputs) // stages
+    size = chunk_rows(weights.start.device, bytes_per_pair, _TILE_SCALE)
     rows = min(rows, size, max(_FEWEST_ROWS, size // pairs.n_samples))
     parts = -(-pairs.n_samples // (size // rows))
     return rows, -(-pairs.n_samples // parts)
