@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     out = options.out or Path("reports" if options.budget == "small" else f"out/{options.budget}")
     check_writable_folder(out)
     if not (options.collect or options.redraw):
-        run_units(lab, studies, options.scheduler)
+        run_units(lab, studies, options.scheduler, options.jobs)
     for study in studies:
         if not options.redraw:
             save_numbers(lab, study, folder_of(study, out))
@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, help="reports for the small budget, and out/BUDGET for the others")
     add("--cache", type=Path, default=Path(".cache/paper"), help="finished work is kept here")
     add("--device", default="auto")
+    add("--jobs", type=int, default=1, help="processes on this machine that share the work")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers share the work")
     add_shortcut("--collect", action="store_true", help="train nothing; publish what is cached")
     add_shortcut("--redraw", action="store_true", help="publish the numbers already in --out")

@@ -61,7 +61,7 @@ SMALL = Budget(
     tuned=("pol", "cpu_act", "heloc", "adult"),
     compared=_SEVEN,
     explained=(*_NUMERIC, "default_credit_cat", "eye_movements_cat", "adult"),
-    trials=15,
+    trials=23,
     explained_rows=500,
     synthetic_seeds=10,
     synthetic_epochs=30,
@@ -69,7 +69,7 @@ SMALL = Budget(
     categorical_splits=1,
     tuned_splits=3,
     costly=("mercedes_benz",),
-    fewer_trials={"adult": 11},
+    fewer_trials={"adult": 19},
 )
 PAPER = Budget(
     "paper",

@@ -1,8 +1,10 @@
 """Running the studies' units, and saving their numbers with a record of the run."""
 
 import json
+import multiprocessing
 import platform
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -17,12 +19,14 @@ from gandalf_explain.cluster import Scheduler, ordered_map
 from gandalf_explain.devices import resolve_device
 
 
-def run_units(lab: Lab, studies: Iterable[Study], scheduler: Scheduler = None) -> None:
+def run_units(
+    lab: Lab, studies: Iterable[Study], scheduler: Scheduler = None, jobs: int = 1
+) -> None:
     """Processes that share a cache share the work: each first passes over what another holds."""
     units = {str(unit): unit for study in studies for unit in study.units(lab.budget)}
     for wait in (False, True):
         due = sorted((u for u in units.values() if lab.kept(u) is None), key=lambda u: u.turn)
-        results = ordered_map(partial(_run_quietly, lab, wait), due, scheduler)
+        results = _spread(partial(_run_quietly, lab, wait), due, scheduler, jobs)
         for count, (unit, result) in enumerate(zip(due, results, strict=True), 1):
             if result is not None:
                 lab.keep(unit, result)  # a worker's cache may be on another machine
@@ -49,6 +53,19 @@ def save_numbers(lab: Lab, study: Study, folder: Path) -> None:
         "cpu_seconds": round(sum(result["cpu_seconds"] for _, result in finished)),
     }
     write_bytes(folder / "run.json", json.dumps(record, indent=1).encode() + b"\n")
+
+
+def _spread(
+    work: Callable[[Unit], Result | None], units: list[Unit], scheduler: Scheduler, jobs: int
+) -> Iterator[Result | None]:
+    if scheduler is not None or min(jobs, len(units)) <= 1:
+        yield from ordered_map(work, units, scheduler)
+        return
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as processes:
+        try:
+            yield from processes.map(work, units)
+        finally:
+            processes.shutdown(cancel_futures=True)
 
 
 def _run_quietly(lab: Lab, wait: bool, unit: Unit) -> Result | None:

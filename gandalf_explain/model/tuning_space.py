@@ -24,7 +24,10 @@ class Range:
         low, high = self._scaled(self.low), self._scaled(self.high)
         scaled = low + (high - low) * position**self._power
         value = math.exp(scaled) if self.log else scaled
-        return round(value) if self.whole else float(f"{value:.3g}")
+        if self.whole:
+            return round(value)
+        # A dropout of a millionth would change nothing, yet cost its random draws.
+        return float(f"{value:.3g}") if self.log else round(value, 3)
 
     def position(self, value: float) -> float:
         return self._share(min(max(value, self.low), self.high)) ** (1 / self._power)
