@@ -132,7 +132,7 @@ class _Head:
 
     def backward(self, signal: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
         """The gradient by the head's input, and that by each of its parameters."""
-        found = {}
+        found: dict[Tensor, Tensor] = {}
         for weight, bias in reversed(self._layers):
             x = self._inputs.pop()
             found[weight], found[bias] = torch.bmm(signal, x.mT), signal.sum(dim=2)
