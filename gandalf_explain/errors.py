@@ -1,10 +1,12 @@
 """The error and the warning that speak to users."""
 
 import difflib
+import numbers
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 _kept_warnings: ContextVar[list[str] | None] = ContextVar("kept_warnings", default=None)
 
@@ -49,6 +51,16 @@ def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError
     if nearest:
         return InputError(f"There is no {what} {name!r}. Did you mean {choices[nearest[0]]!r}?")
     return InputError(f"There is no {what} {name!r}. Choose from {listed(choices.values(), 20)}.")
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and int(value) >= 1
+
+
+def check_count(name: str, count: Any) -> int:
+    if not is_count(count):
+        raise InputError(f"{name} is {count!r}. Give a whole number from 1 up.")
+    return int(count)
 
 
 def printable(text: str) -> str:

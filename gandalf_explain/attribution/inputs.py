@@ -1,6 +1,5 @@
 """The rows to explain and their background, from tables or from a codebook's values."""
 
-import numbers
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -65,9 +64,3 @@ def background_values(predictor: GandalfPredictor, rows: Any, most: int, seed: i
         table = table[chosen] if isinstance(table, Tensor) else table.iloc[chosen]
     values = table if isinstance(table, Tensor) else predictor.codebook.values(table)
     return values.to(predictor.device)
-
-
-def check_count(name: str, count: Any) -> int:
-    if not isinstance(count, numbers.Integral) or int(count) < 1:
-        raise InputError(f"{name} is {count!r}. Give a whole number from 1 up.")
-    return int(count)

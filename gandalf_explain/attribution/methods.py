@@ -7,12 +7,12 @@ from typing import Any
 from torch import Tensor
 
 from gandalf_explain.attribution.collect import attribute_block, gather
-from gandalf_explain.attribution.inputs import Explained, as_table, background_values, check_count
+from gandalf_explain.attribution.inputs import Explained, as_table, background_values
 from gandalf_explain.attribution.multipliers import Pairs
 from gandalf_explain.attribution.pairs import Differences, PathPoints
 from gandalf_explain.attribution.results import Attributions
 from gandalf_explain.devices import Seed, resolve_seed
-from gandalf_explain.errors import unknown_name
+from gandalf_explain.errors import check_count, unknown_name
 from gandalf_explain.model.gandalf import GandalfPredictor, gandalf_predictor
 
 METHODS = ("gradient_shap", "deep_lift")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gandalf_explain.data.encoder_fit import CATEGORY_ENCODINGS, NUMBER_TRANSFORMS
-from gandalf_explain.errors import InputError
+from gandalf_explain.errors import InputError, is_count
 from gandalf_explain.model.gflu import MASKINGS, WIDEST_DEFAULT_STATE
 from gandalf_explain.model.masks import MASK_FUNCTIONS, MASK_INITS
 from gandalf_explain.model.training import Plan
@@ -95,10 +95,6 @@ def training_plan(settings: Settings, rows: int) -> Plan:
 Rule = tuple[Callable[[Any], bool], str]
 
 
-def _is_count(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and int(value) >= 1
-
-
 def _within(low: float, high: float, wanted: str) -> Rule:
     return lambda value: isinstance(value, numbers.Real) and low <= float(value) < high, wanted
 
@@ -107,8 +103,8 @@ def _one_of(names: Sequence[str]) -> Rule:
     return lambda value: value in names, "one of " + ", ".join(names)
 
 
-_COUNT: Rule = _is_count, "a whole number from 1 up"
-_COUNT_OR_NONE: Rule = lambda v: v is None or _is_count(v), "a whole number from 1 up, or None"
+_COUNT: Rule = is_count, "a whole number from 1 up"
+_COUNT_OR_NONE: Rule = lambda v: v is None or is_count(v), "a whole number from 1 up, or None"
 _SHARE = _within(0, 1, "a number from 0 to below 1")
 _SIZE = _within(0, math.inf, "a number from 0 up")
 _RULES: dict[str, Rule] = {
@@ -125,7 +121,7 @@ _RULES: dict[str, Rule] = {
     "init_sparsity": _SHARE,
     "hidden_width": _COUNT_OR_NONE,
     "head": (
-        lambda head: isinstance(head, list | tuple) and all(map(_is_count, head)),
+        lambda head: isinstance(head, list | tuple) and all(map(is_count, head)),
         "the layers' widths, such as (32, 16)",
     ),
     "mask_function": _one_of(MASK_FUNCTIONS),

@@ -1,7 +1,6 @@
 """A search for good settings, judged on validation rows."""
 
 import hashlib
-import numbers
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from gandalf_explain.cluster import Scheduler, connect, ordered_map
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.target import Target
 from gandalf_explain.devices import derive_seed, resolve_seed
-from gandalf_explain.errors import InputError
+from gandalf_explain.errors import InputError, check_count
 from gandalf_explain.model.estimators import GandalfEstimator
 from gandalf_explain.model.rows import Rows
 from gandalf_explain.model.settings import check_settings
@@ -88,7 +87,7 @@ def tune_rows(
 ) -> TuningResult:
     """`tune` on rows that are already typed and split."""
     check_tuning(trials)
-    _check_count("parallel trials", parallel)
+    check_count("The number of parallel trials", parallel)
     _check_estimator(estimator)
     if not len(validation):
         raise InputError("Tuning needs validation rows, and there are none. Give a larger table.")
@@ -106,7 +105,7 @@ def tune_rows(
 
 def check_tuning(trials: int) -> None:
     """Refuse now a search that could not start."""
-    _check_count("tuning trials", trials)
+    check_count("The number of tuning trials", trials)
     import_optuna()
 
 
@@ -176,11 +175,6 @@ class _Search:
 def _trial(outcome: Outcome, regression: bool) -> Trial:
     score = 1 - outcome.loss if regression and outcome.loss is not None else outcome.loss
     return Trial(outcome.number, outcome.settings, score, outcome.state, outcome.seconds)
-
-
-def _check_count(what: str, count: Any) -> None:
-    if not isinstance(count, numbers.Integral) or int(count) < 1:
-        raise InputError(f"The number of {what} is {count!r}. Give a whole number from 1 up.")
 
 
 def _check_estimator(estimator: Any) -> None:
