@@ -28,13 +28,12 @@ class Bench:
 
     def compare(self, work: Workload, data: Path | None) -> None:
         self.found.shapes[work.table] = self._alone("tables:prepare", work, data)
-        for side in ("peer", "ours"):
-            self._time("training", "training", side, work)
-            for method in ("gradient_shap", "deep_lift"):
-                self._time(method, "attribution", side, work, method=method)
-            self._time("ablation", "ablation", side, work)
+        self._time_both("training", "training", work)
         if work is self._sizes.workloads[0]:
             self._time("members", "training", "ours", work, members=plan.MANY_MEMBERS)
+        for method in ("gradient_shap", "deep_lift"):
+            self._time_both(method, "attribution", work, method=method)
+        self._time_both("ablation", "ablation", work)
 
     def report(self, table: str) -> None:
         arguments = f"{table}.parquet", self._sizes.effort, self._device
@@ -52,6 +51,10 @@ class Bench:
         capped = "large.csv", "quick", "cpu", plan.MEMORY_CAP
         found.large_report = self._alone("limits:run_report", *capped)
         found.heavy_in_help = self._alone("limits:heavy_in_help")
+
+    def _time_both(self, step: str, timer: str, work: Workload, **options: Any) -> None:
+        for side in ("peer", "ours"):
+            self._time(step, timer, side, work, **options)
 
     def _time(self, step: str, timer: str, side: str, work: Workload, **options: Any) -> None:
         arguments = side, work, self._sizes.repeats, self._device

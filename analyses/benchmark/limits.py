@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,16 @@ def growth(sizes: Plan, device: str) -> dict[str, float]:
 
 
 def _tenfold(work: Callable[[int], object], rows: int, repeats: int) -> float:
+    """Ten small runs last as long as the large one, and so meet as much of the machine's noise."""
+
+    def ratio() -> float:
+        before, _ = timed(partial(work, rows), 5)
+        (large,), _ = timed(partial(work, 10 * rows), 1)
+        after, _ = timed(partial(work, rows), 5)
+        return large / mean(before + after)
+
     work(rows)
-    few, many = (median(timed(partial(work, count), repeats)[0]) for count in (rows, 10 * rows))
-    return many / few
+    return median(ratio() for _ in range(repeats))
 
 
 def extra_bytes(method: str, rows: int) -> int:

@@ -48,7 +48,7 @@ FULL = Plan(
         Workload("mercedes_benz", epochs=3, explained_rows=50, ablation_rows=150),
         Workload("synthetic", epochs=1, explained_rows=1_000, ablation_rows=2_000),
     ),
-    repeats=3,
+    repeats=5,
     effort="default",
     scaled_training_rows=20_000,
     scaled_explained_rows=500,
