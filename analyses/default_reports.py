@@ -17,7 +17,7 @@ from pathlib import Path
 import pandas as pd
 
 import gandalf_explain as ge
-from analyses.paper.publish.page import markdown_table
+from analyses.markdown import frame_table
 
 TARGETS = {
     "pol": "binaryClass",
@@ -79,7 +79,7 @@ def page(rows: list[dict[str, str]]) -> str:
         f"One run of `gandalf-explain report` on each, with seed 0 and {os.cpu_count()} CPU cores. "
         "Scores are on the held-out fifth of the rows. Seconds are the whole command's. The checks "
         "are the verdict, the stage split, the intervals and the checks with ids.",
-        markdown_table(pd.DataFrame(rows)),
+        frame_table(pd.DataFrame(rows)),
         f"[The report on {EXAMPLE}](example/report.html) is kept as an example, without its "
         "row-level parts. That table is Becker and Kohavi's, from the 1994 US census.",
         "Made by `python -m analyses.default_reports --data FOLDER` with gandalf-explain "

@@ -19,7 +19,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import train_test_split
 
 import gandalf_explain as ge
-from analyses.paper.publish.page import markdown_table
+from analyses.markdown import frame_table
 from gandalf_explain.progress import track
 
 TABLES = {
@@ -103,15 +103,15 @@ def page(real: pd.DataFrame, synthetic: pd.DataFrame, seeds: int) -> str:
         "## Real tables",
         "The masks' NDCG@5 against GradientSHAP, and accuracy or R², on a held-out fifth of the "
         "rows. Every setting but `masking` is the default. Means over the seeds:",
-        markdown_table(means.round(4).reset_index()),
+        frame_table(means.round(4).reset_index()),
         "Each seed has its own split, shared by the two wirings. The difference is `all` minus "
         "`gates`, and its interval is paired over the held-out rows.",
-        markdown_table(real.round(4)),
+        frame_table(real.round(4)),
         "## Known truth",
         f"In how many of {seeds} seeds the informative columns are exactly the top ones. The "
         f"tables are regressions of 10,000 rows. GANDALF has {SMALL_MODEL['n_members']} member and "
         f"{SMALL_MODEL['max_epochs']} epochs, and XGBoost 50 trees.",
-        markdown_table(synthetic),
+        frame_table(synthetic),
         f"Made by `python -m analyses.faithful_masks --data FOLDER` with gandalf-explain "
         f"{ge.__version__}.",
     ]

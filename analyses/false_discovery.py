@@ -18,6 +18,7 @@ import pandas as pd
 from scipy import stats
 
 import gandalf_explain as ge
+from analyses.markdown import markdown_table
 from gandalf_explain.evaluation.column_tests import column_tests
 from gandalf_explain.evaluation.held_out import held_out
 from gandalf_explain.progress import track
@@ -95,7 +96,7 @@ def measure(name: str, options: dict[str, Any], seed: int) -> list[dict[str, Any
 
 def markdown(runs: pd.DataFrame, seeds: int) -> str:
     lines = [
-        f"| {name} | {method} | {_share(own['false'])} | {_share(own['power'])} |"
+        (name, method, _share(own["false"]), _share(own["power"]))
         for (name, method), own in runs.groupby(["table", "method"], sort=False)
     ]
     settings = ", ".join(f"{name}={value}" for name, value in MODEL.items())
@@ -104,9 +105,7 @@ def markdown(runs: pd.DataFrame, seeds: int) -> str:
         [
             "# False discoveries of the column tests\n",
             f"Means ± standard errors over {seeds} seeds, at a nominal rate of {FDR:.0%}.\n",
-            "| Table | Method | False-discovery rate | Power |",
-            "|---|---|---|---|",
-            *lines,
+            markdown_table(["Table", "Method", "False-discovery rate", "Power"], lines),
             f"\nEach table has {TABLE['n_informative']} informative and {TABLE['n_noise']} noise "
             f"columns, {TRAIN_ROWS:,} training rows and {TEST_ROWS:,} held-out rows.",
             "The target's noise is as large as its signal, so that power is put to the test.",

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from analyses.markdown import markdown_table
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.reading.table import load_table
 from gandalf_explain.data.split import split_rows
@@ -54,23 +55,22 @@ def with_leak(table: pd.DataFrame, name: str, seed: int) -> pd.DataFrame:
     return pd.concat([table, parts], axis=1)
 
 
-def measure(path: Path, name: str, seeds: int) -> str:
+def measure(path: Path, name: str, seeds: int) -> list[object]:
     table = load_table(path, target=name).frame
     plain = [named_columns(table, name, seed) for seed in range(seeds)]
     planted = [named_columns(with_leak(table, name, seed), name, seed) for seed in range(seeds)]
     columns = ", ".join(f"`{column}`" for column in sorted(set().union(*plain)))
     found = "" if any(plain) else sum(named == PARTS for named in planted)
-    return f"| {path.name} | {sum(map(bool, plain))} | {columns} | {found} |"
+    return [path.name, sum(map(bool, plain)), columns, found]
 
 
-def markdown(lines: list[str], seeds: int) -> str:
+def markdown(lines: list[list[object]], seeds: int) -> str:
+    names = ["Table", "Warnings", "Columns named", "Planted leak named exactly"]
     return "\n".join(
         [
             "# The leak check on real tables\n",
             f"Counts over {seeds} random splits of each table.\n",
-            "| Table | Warnings | Columns named | Planted leak named exactly |",
-            "|---|---|---|---|",
-            *lines,
+            markdown_table(names, lines),
             "\nThe planted leak is two added columns whose sum is the target or its class's code.",
             "Each holds noise five times the target's spread, so neither says much alone.",
             "It is not scored on a table that leaks already.",

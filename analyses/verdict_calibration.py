@@ -15,6 +15,7 @@ import torch
 from scipy import special
 
 import gandalf_explain as ge
+from analyses.markdown import markdown_table
 from gandalf_explain.attribution.results import StageMasks
 from gandalf_explain.evaluation.ablation import ablate
 from gandalf_explain.evaluation.ndcg import ndcg_table
@@ -139,18 +140,17 @@ def _statuses(
 def markdown(runs: pd.DataFrame, seeds: int) -> str:
     lines = []
     for (table, masking, masks), own in runs.groupby(["table", "masking", "masks"], sort=False):
-        counts = " | ".join(str((own["status"] == status).sum()) for status in STATUSES)
+        counts = [(own["status"] == status).sum() for status in STATUSES]
         found = own.loc[own["recovered"], "status"]
         recovered = "" if table == SHUFFLED else f"{len(found)} ({(found == 'supported').sum()})"
-        lines.append(f"| {table} | `{masking}` | {masks} | {recovered} | {counts} |")
+        lines.append([table, f"`{masking}`", masks, recovered, *counts])
+    names = ["Table", "Masking", "Masks", "On top (supported)", *(f"`{s}`" for s in STATUSES)]
     versions = ", ".join(f"{name} {version(name)}" for name in ("gandalf-explain", "torch"))
     return "\n".join(
         [
             "# Calibration of the verdict on the masks\n",
             f"Counts over {seeds} seeds. Each seed draws a new table and trains a new model.\n",
-            f"| Table | Masking | Masks | On top (supported) | `{'` | `'.join(STATUSES)}` |",
-            "|---|---|---|---|---|---|---|---|",
-            *lines,
+            markdown_table(names, lines),
             f"\nEach table has {INFORMATIVE} informative columns of {COLUMNS}, and {ROWS:,} rows, "
             "of which a fifth are held out.",
             f"The one with 3% positives has {RARE_ROWS:,} rows, and GANDALF's mean ROC AUC on it "

@@ -1,10 +1,11 @@
 """The measurements as a Markdown page."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
 from analyses.benchmark import plan
 from analyses.benchmark.plan import Findings, ReportRun, Timing, Workload
 from analyses.benchmark.targets import LABELS, megabytes, outcomes, peer_seconds, speed_up
+from analyses.markdown import markdown_table
 
 TITLE = "Speed and memory, against pytorch_tabular and Captum"
 
@@ -27,7 +28,8 @@ between the attributions' sum and the output minus its background mean, relative
 - **MoRF and LeRF** replace the same columns with Gaussian noise in the same steps, in order of \
 correlation with the target. The peer goes through pytorch_tabular's `predict`. Quality is the \
 area between the curves, which differs by the draws alone, as the network is again the same.
-- **Time** is the median of the repeats after a warm-up, with the range in brackets. Each \
+- **Time** is the median of the repeats after a warm-up, with the range in brackets. The two \
+sides of a step run one after the other, so that they meet the machine in the same state. Each \
 measurement has its own process, and **peak memory** is that process's resident peak, imports \
 included and GPU memory not.
 - **Share of the matrix rate** is the operations of the matrix products that the work needs, \
@@ -62,7 +64,7 @@ def markdown(found: Findings) -> str:
 def targets_table(found: Findings) -> str:
     words = {True: "met", False: "**missed**", None: "not measured"}
     rows = ([each.target, each.measured, words[each.met]] for each in outcomes(found))
-    return _table(["Target", "Measured", "Result"], rows)
+    return markdown_table(["Target", "Measured", "Result"], rows)
 
 
 def _introduction(found: Findings) -> str:
@@ -100,7 +102,7 @@ def _comparison(found: Findings, work: Workload) -> Iterator[str]:
     ]
     names = ["Step", "Seconds", "Peer's seconds", "Speed-up", "Peak memory"]
     rows = [*(_step(found, work.table, step) for step in steps), total]
-    yield _table([*names, "Share of the matrix rate", "Quality"], rows)
+    yield markdown_table([*names, "Share of the matrix rate", "Quality"], rows)
 
 
 def _step(found: Findings, table: str, step: str) -> list[str]:
@@ -129,7 +131,7 @@ def _reports(found: Findings) -> str:
     if found.large_report:
         rows.append(_report("synthetic", "quick", found.large_report))
     names = ["Table", "Effort", "Rows", "Seconds", "Of them computing", "Peak memory"]
-    return _table([*names, "GANDALF / XGBoost"], rows)
+    return markdown_table([*names, "GANDALF / XGBoost"], rows)
 
 
 def _report(table: str, effort: str, run: ReportRun) -> list[str]:
@@ -156,11 +158,8 @@ def _growth(found: Findings) -> str:
     return (
         f"These use one member on {plan.SYNTHETIC_COLUMNS} synthetic columns. The growth in time, "
         f"under Targets, compares a one-epoch `fit` of {trained:,} and {10 * trained:,} rows, and "
-        f"attribution of {explained:,} and {10 * explained:,}. Extra memory is the resident peak "
+        f"attribution of {explained:,} and {10 * explained:,}. Each repeat sets one large run "
+        "against the mean of ten small ones around it. Extra memory is the resident peak "
         "on the CPU, less the memory in use before the call and the arrays returned. It is "
         "measured with two samples a row, since samples are worked in tiles of a fixed size.\n\n"
-    ) + _table(["Method", "Rows", "Extra memory"], rows)
-
-
-def _table(names: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *rows))
+    ) + markdown_table(["Method", "Rows", "Extra memory"], rows)

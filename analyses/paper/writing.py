@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
+from analyses.markdown import frame_table
 from analyses.paper.publish.claims import RULES, Claim
-from analyses.paper.publish.page import Page, Picture, markdown_table
+from analyses.paper.publish.page import Page, Picture
 from analyses.paper.studies import COLUMNS, STUDIES, Study
 from gandalf_explain.atomic import write_bytes
 from gandalf_explain.plots.style import themed
@@ -61,7 +62,7 @@ def write_claims(reports: Path) -> None:
     if others := [*_other_reports(reports)]:
         parts += [
             "## Other reports",
-            markdown_table(pd.DataFrame(others, columns=["File", "Subject"])),
+            frame_table(pd.DataFrame(others, columns=["File", "Subject"])),
         ]
     _write(reports / "README.md", parts)
 
@@ -88,14 +89,14 @@ def _extent(record: dict[str, Any]) -> str:
 
 def _claims_table(claims: list[Claim]) -> str:
     rows = [(c.claim, c.paper, c.ours, f"**{c.verdict}**") for c in claims]
-    return markdown_table(pd.DataFrame(rows, columns=["Claim", "The paper", "Ours", "Verdict"]))
+    return frame_table(pd.DataFrame(rows, columns=["Claim", "The paper", "Ours", "Verdict"]))
 
 
 def _part(part: str | pd.DataFrame | Picture, folder: Path) -> str:
     if isinstance(part, str):
         return part
     if isinstance(part, pd.DataFrame):
-        return "No such run is finished." if part.empty else markdown_table(part)
+        return "No such run is finished." if part.empty else frame_table(part)
     path = folder / f"{part.name}.png"
     if part.rows.empty:
         path.unlink(missing_ok=True)

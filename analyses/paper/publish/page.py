@@ -31,11 +31,6 @@ class Page:
     parts: list[str | pd.DataFrame | Picture]
 
 
-def markdown_table(table: pd.DataFrame) -> str:
-    lines = [table.columns, ["---"] * table.shape[1], *table.astype(object).fillna("").to_numpy()]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
 def with_spread(values: pd.Series, digits: int = 2) -> str:
     """The mean, and the standard deviation where there is one."""
     values = values.dropna()
