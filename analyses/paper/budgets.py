@@ -21,7 +21,9 @@ class Budget:
     tuned: tuple[str, ...]
     compared: tuple[str, ...]
     explained: tuple[str, ...]
+    swept: tuple[str, ...]
     trials: int
+    sweep_trials: int
     explained_rows: int
     synthetic_seeds: int
     synthetic_epochs: int | None
@@ -47,7 +49,9 @@ SMOKE = Budget(
     tuned=("pol",),
     compared=("pol",),
     explained=("pol", "adult"),
+    swept=("pol",),
     trials=8,
+    sweep_trials=10,
     explained_rows=16,
     synthetic_seeds=1,
     synthetic_epochs=2,
@@ -61,7 +65,9 @@ SMALL = Budget(
     tuned=("pol", "cpu_act", "heloc", "adult"),
     compared=_SEVEN,
     explained=(*_NUMERIC, "default_credit_cat", "eye_movements_cat", "adult"),
+    swept=_NUMERIC,
     trials=23,
+    sweep_trials=30,
     explained_rows=500,
     synthetic_seeds=10,
     synthetic_epochs=30,
@@ -77,7 +83,9 @@ PAPER = Budget(
     tuned=tuple(QUOTED.index),
     compared=tables_of(TABULAR_BENCHMARK),
     explained=tables_of(TABULAR_BENCHMARK),
+    swept=tables_of(TABULAR_BENCHMARK),
     trials=100,
+    sweep_trials=100,
     explained_rows=10_000,
     synthetic_seeds=50,
     synthetic_epochs=None,

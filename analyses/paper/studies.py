@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from analyses.paper import plan
 from analyses.paper.budgets import Budget
 from analyses.paper.measure.lab import Unit
-from analyses.paper.publish import ablation, agreement, design, scores, search, stages
+from analyses.paper.publish import (
+    ablation,
+    agreement,
+    defaults,
+    design,
+    scores,
+    search,
+    settings,
+    stages,
+)
 from analyses.paper.publish.page import Frames, Page
 
 # The columns that a table of numbers has even while it is empty, after `table` and `split`.
@@ -18,7 +27,10 @@ COLUMNS = {
     "masks": ["masking", "stage", "column", "informative", "mask"],
     "ndcg": ["model", "reference", "candidate", "k", "ndcg"],
     "completeness": ["model", "method", "error"],
-    "curves": ["model", "ranking", "removed", "morf", "lerf"],
+    "curves": ["model", "ranking", "removed", "morf", "lerf", "low", "high"],
+    "sweep": ["trial", "loss", "n_stages", "dropout", "init_sparsity"],
+    "shares": ["setting", "importance"],
+    "losses": ["change", "loss"],
 }
 
 
@@ -39,9 +51,10 @@ STUDIES = (
         ("scores",),
         scores.page,
     ),
+    Study("settings", "Settings: Figure 5", plan.sweep_units, ("sweep", "shares"), settings.page),
     Study(
         "search",
-        "Tuning: Figures 5 and 8",
+        "Tuning: Figure 8",
         plan.search_units,
         ("trials", "importance"),
         search.page,
@@ -62,4 +75,5 @@ STUDIES = (
         ("curves",),
         ablation.page,
     ),
+    Study("defaults", "This toolkit's defaults", plan.default_units, ("losses",), defaults.page),
 )

@@ -9,10 +9,20 @@ import gandalf_explain as ge
 from analyses.paper import plan
 from analyses.paper.budgets import BUDGETS
 from analyses.paper.measure.explanations import _ndcg_rows
-from analyses.paper.measure.folds import benchmark_split, survey_split
-from analyses.paper.measure.models import size_of
-from analyses.paper.publish import ablation, scores
-from analyses.paper.publish.claims import FAILS, HOLDS, IN_PART, NOT_RUN, as_good, better
+from analyses.paper.measure.folds import benchmark_split, make_fold, survey_split
+from analyses.paper.measure.models import score_row, size_of
+from analyses.paper.measure.trees import Trees
+from analyses.paper.publish import ablation, defaults, scores, settings
+from analyses.paper.publish.claims import (
+    CHANCE,
+    FAILS,
+    HOLDS,
+    IN_PART,
+    NOT_RUN,
+    as_good,
+    better,
+    standings,
+)
 from analyses.paper.quoted import QUOTED
 from analyses.paper.studies import COLUMNS
 from gandalf_explain.data.public import TABLES
@@ -30,7 +40,8 @@ def differences(*tables):
     [
         ((AHEAD, AHEAD, BEHIND), HOLDS, HOLDS),
         ((AHEAD, LEVEL, LEVEL), IN_PART, HOLDS),
-        ((AHEAD, BEHIND, BEHIND), FAILS, IN_PART),
+        ((AHEAD, BEHIND), FAILS, IN_PART),
+        ((AHEAD, BEHIND, BEHIND), FAILS, FAILS),
         ((LEVEL, LEVEL, LEVEL), FAILS, HOLDS),
         ((BEHIND,), FAILS, FAILS),
         (([0.2],), FAILS, HOLDS),
@@ -40,7 +51,43 @@ def differences(*tables):
 )
 def test_verdicts_follow_the_stated_rules(tables, is_better, is_as_good):
     assert better("", "", differences(*tables)).verdict == is_better
-    assert as_good("", "", differences(*tables)).verdict == is_as_good
+    assert as_good("", "", differences(*tables), 0.5).verdict == is_as_good
+
+
+def test_one_table_behind_is_not_consistently_better():
+    assert better("", "", differences(AHEAD, AHEAD, BEHIND), consistently=True).verdict == IN_PART
+    assert better("", "", differences(AHEAD, AHEAD, LEVEL), consistently=True).verdict == HOLDS
+
+
+def test_a_table_without_a_difference_is_ahead_as_often_as_stated():
+    found = standings(differences(*np.random.default_rng(0).normal(size=(4_000, 3))))
+    assert (found["standing"] > 0).mean() == pytest.approx(CHANCE, abs=0.015)
+
+
+def test_the_sweep_finds_a_planted_effect_and_no_other():
+    rng = np.random.default_rng(0)
+    trials = pd.DataFrame({"table": np.repeat([*"abcd"], 30), "split": 0, "n_stages": 6})
+    trials["dropout"], trials["init_sparsity"] = rng.random(120) / 10, rng.random(120)
+    trials["loss"] = trials["dropout"] + rng.normal(0, 0.01, 120)
+    shares = pd.DataFrame(columns=["table", "split", *COLUMNS["shares"]])
+    claims = settings.page({"sweep": trials, "shares": shares}).claims
+    assert [claim.verdict for claim in claims] == [NOT_RUN, HOLDS, FAILS]
+
+
+def test_a_change_of_defaults_is_judged_by_its_share_of_the_loss():
+    losses = {"defaults": [2.0, 4.0], "good": [1.8, 3.6], "bad": [2.2, 4.4]}
+    rows = pd.DataFrame(losses).rename_axis("split").reset_index().assign(table="pol")
+    rows = rows.melt(["table", "split"], var_name="change", value_name="loss")
+    good, bad = defaults.page({"losses": rows}).claims
+    assert (good.verdict, good.ours.split()[0], bad.verdict) == (HOLDS, "+10.00", FAILS)
+
+
+def test_xgboost_scores_alike_whatever_the_targets_scale():
+    X, y, _ = ge.make_synthetic("linear", n_rows=400, random_state=0)
+    folds = (make_fold("cpu_act", 0, X, 1 + scale * y) for scale in (1.0, 1e-4))
+    usual, tiny = (score_row(fold, "", Trees.fit(fold, rounds=30).predict) for fold in folds)
+    assert usual["test"] > 50
+    assert tiny["test"] == pytest.approx(usual["test"], abs=0.5)
 
 
 @pytest.mark.parametrize(
@@ -87,11 +134,15 @@ def test_curves_are_judged_by_their_normalised_heights():
         return pd.DataFrame({**names, "removed": [0, 1, 2], "morf": morf, "lerf": lerf})
 
     good, flat = ([0.9, 0.5, 0.5], [0.9, 0.9, 0.5]), ([0.9, 0.7, 0.5], [0.9, 0.7, 0.5])
-    lines = [curve("gates", "mask", *flat), curve("all", "mask", *good)]
-    curves = pd.concat([*lines, curve("xgboost", "xgboost_gain", *good)], ignore_index=True)
-    claims = ablation.page({"curves": curves}).claims
-    assert [claim.verdict for claim in claims] == [FAILS] * 3 + [HOLDS] * 3
-    assert float(claims[3].ours.split()[0]) == pytest.approx(50, abs=1)
+    lines = [curve("single", "mask", *flat), curve("all", "mask", *good)]
+    lines += [
+        curve("xgboost", "xgboost_gain", *flat),
+        curve("xgboost", "xgboost_total_gain", *good),
+    ]
+    claims = ablation.page({"curves": pd.concat(lines, ignore_index=True)}).claims
+    verdicts = [FAILS, HOLDS, FAILS, *[NOT_RUN] * 3, *[HOLDS] * 3, NOT_RUN]
+    assert [claim.verdict for claim in claims] == verdicts
+    assert float(claims[6].ours.split()[0]) == pytest.approx(50, abs=1)
 
 
 def test_a_quoted_squared_error_is_compared_as_r2():
@@ -99,7 +150,7 @@ def test_a_quoted_squared_error_is_compared_as_r2():
         row = {"table": "california_housing", "split": 0, "model": "gandalf", "test_mse": mse}
         rows = pd.DataFrame([row | {"test": 100 * (1 - mse / 2)}])
         page = scores.page({"scores": rows.reindex(columns=["table", "split", *COLUMNS["scores"]])})
-        return next(claim for claim in page.claims if "reaches" in claim.claim)
+        return next(claim for claim in page.claims if "defaults reach" in claim.claim)
 
     assert (reaches(0.17).ours.split()[0], reaches(0.17).verdict) == ("-0.50", HOLDS)
     assert (reaches(0.20).ours.split()[0], reaches(0.20).verdict) == ("-2.00", FAILS)

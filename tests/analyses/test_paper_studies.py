@@ -13,6 +13,7 @@ from analyses.paper.budgets import SMOKE
 from analyses.paper.measure.lab import Lab, Unit
 from analyses.paper.measure.models import gandalf
 from analyses.paper.measure.scores import score_xgboost
+from analyses.paper.publish.claims import NOT_RUN
 from analyses.paper.studies import STUDIES
 
 pytest.importorskip("optuna")
@@ -50,10 +51,10 @@ def no_training(monkeypatch):
 def test_every_figure_is_drawn_and_every_claim_judged(home):
     figures = {path.stem for path in home.glob("reports/paper/*/*.png")}
     numbers = ["3", "4", "5", "6", "7ab", "7ab_categories", "7cd", "8", "9", "10", "11"]
-    assert figures == {f"figure{number}" for number in numbers}
+    assert figures == {f"figure{number}" for number in numbers} | {"trials"}
     claims = (home / "reports/README.md").read_text(encoding="utf-8")
-    assert claims.count("**not tested") == 1
-    assert len(re.findall(r"\*\*(holds|holds in part|does not hold)\*\* \|", claims)) == 31
+    assert claims.count("**not tested") == 3
+    assert NOT_RUN not in claims
 
 
 def test_pages_link_to_files_that_exist(home):
@@ -81,6 +82,14 @@ def test_a_second_run_trains_nothing_and_gives_the_same_numbers(home, no_trainin
     run(home, "design", out="again")
     first, second = (home / out / "paper/design/scores.csv" for out in ("reports", "again"))
     assert first.read_bytes() == second.read_bytes()
+
+
+def test_two_processes_give_the_same_numbers(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    shutil.copytree(home / "data", tmp_path / "data")
+    run(tmp_path, "defaults", "--jobs", "2")
+    alone, shared = (pd.read_csv(p / "reports/paper/defaults/losses.csv") for p in (home, tmp_path))
+    pd.testing.assert_frame_equal(alone, shared, rtol=1e-3)
 
 
 def test_unfinished_work_is_published_as_such(home, tmp_path, no_training):

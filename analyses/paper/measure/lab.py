@@ -111,7 +111,7 @@ def _code_digest() -> str:
     """Covers the toolkit's computing code, so a changed default never meets an old result."""
     package, here = Path(ge.__file__).parent, Path(__file__)
     files = [file for name in _DECIDING_PACKAGES for file in sorted((package / name).rglob("*.py"))]
-    files += [here.with_name("folds.py"), here.with_name("models.py")]
+    files += [here.with_name(name) for name in ("folds.py", "models.py", "trees.py")]
     return _digest([json.dumps(versions()).encode(), *(file.read_bytes() for file in files)])
 
 

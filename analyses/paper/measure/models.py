@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xgboost
 from sklearn.metrics import accuracy_score, mean_squared_error, r2_score
 from torch import nn
 
 import gandalf_explain as ge
 from analyses.paper.measure.folds import Fold, Part
 from analyses.paper.measure.lab import Lab
-from gandalf_explain.model.baseline import DEFAULT_PARAMETERS
 
-_XGBOOST_PATIENCE = 30
 _NOT_MULTIPLIED = ("bias", "masks", "embeddings")
 
 
@@ -35,19 +32,6 @@ def gandalf(lab: Lab, fold: Fold, **settings: Any) -> Any:
     if not path.exists():
         model.fit(*fold.train, validation=fold.validation).save(path)
     return ge.load_model(path, device=lab.device)
-
-
-def boosted_trees(fold: Fold, **settings: Any) -> Any:
-    """XGBoost as a report trains it, but as a scikit-learn estimator."""
-    parameters = DEFAULT_PARAMETERS | settings
-    model = (xgboost.XGBClassifier if fold.is_classification else xgboost.XGBRegressor)(
-        n_estimators=parameters.pop("rounds"),
-        early_stopping_rounds=_XGBOOST_PATIENCE,
-        enable_categorical=True,
-        random_state=fold.split,
-        **parameters,
-    )
-    return model.fit(*fold.train, eval_set=[tuple(fold.validation)], verbose=False)
 
 
 def score_row(

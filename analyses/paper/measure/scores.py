@@ -5,13 +5,8 @@ from typing import Any
 import gandalf_explain as ge
 from analyses.paper.measure.folds import Fold
 from analyses.paper.measure.lab import Lab, Numbers
-from analyses.paper.measure.models import (
-    boosted_trees,
-    gandalf,
-    score_row,
-    size_of,
-    unfitted_gandalf,
-)
+from analyses.paper.measure.models import gandalf, score_row, size_of, unfitted_gandalf
+from analyses.paper.measure.trees import Trees
 
 
 def score_gandalf(lab: Lab, table: str, split: int, model: str, **settings: Any) -> Numbers:
@@ -20,7 +15,7 @@ def score_gandalf(lab: Lab, table: str, split: int, model: str, **settings: Any)
 
 def score_xgboost(lab: Lab, table: str, split: int) -> Numbers:
     fold = lab.fold(table, split)
-    return {"scores": [score_row(fold, "xgboost", boosted_trees(fold).predict)]}
+    return {"scores": [score_row(fold, "xgboost", Trees.fit(fold).predict)]}
 
 
 def score_tuned(lab: Lab, table: str, split: int, trials: int) -> Numbers:
@@ -34,7 +29,7 @@ def score_tuned(lab: Lab, table: str, split: int, trials: int) -> Numbers:
         baseline=True,
         journal=lab.path(table, split, "trials", ".jsonl"),
     )
-    trees = boosted_trees(fold, **tuning.best_settings("xgboost"))
+    trees = Trees.fit(fold, **tuning.best_settings("xgboost"))
     history = tuning.frame().drop(columns="seconds").assign(metric=tuning.metric)
     return {
         "scores": [

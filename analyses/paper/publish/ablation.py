@@ -8,18 +8,29 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analyses.paper.plan import MASKINGS
-from analyses.paper.publish.claims import Claim, as_good, better, by_split
-from analyses.paper.publish.page import Frames, Page, Picture, legend_below, panels, summary
+from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, as_good, better, by_split
+from analyses.paper.publish.page import (
+    EXPLAINED_MODELS,
+    Frames,
+    Page,
+    Picture,
+    legend_below,
+    panels,
+    summary,
+)
 from analyses.paper.quoted import QUOTED, is_numeric
-from gandalf_explain.plots.style import BLUE, GREEN, ORANGE, PURPLE, RED, Pen
+from gandalf_explain.plots.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, RED, Pen
 
+_RANDOM = "single random"
 _LINES = {
-    "gates mask": ("Masks, gates", Pen(GREEN, "none")),
-    "all mask": ("Masks, all", Pen(PURPLE, "none", "-.")),
-    "gates gradient_shap": ("GradientSHAP, gates", Pen(BLUE, "none", ":")),
-    "xgboost xgboost_gain": ("XGBoost gain", Pen(RED, "none", "--")),
-    "xgboost xgboost_shap": ("XGBoost TreeSHAP", Pen(ORANGE, "none", ":")),
+    "single mask": ("Masks, one network", Pen(GREEN, "none")),
+    "gates mask": ("Masks, four members", Pen(GREEN, "none", "--")),
+    "all mask": ("Masks, four members, all", Pen(PURPLE, "none", "-.")),
+    "single gradient_shap": ("GradientSHAP, one network", Pen(BLUE, "none", ":")),
+    "xgboost xgboost_gain": ("XGBoost's mean gain", Pen(RED, "none", "--")),
+    "xgboost xgboost_total_gain": ("XGBoost's total gain", Pen(ORANGE, "none", "--")),
+    "xgboost xgboost_shap": ("XGBoost's TreeSHAP", Pen(INK, "none", ":")),
+    _RANDOM: ("Random orders, one network", Pen(MUTED, "none")),
 }
 _ORDERS = {"morf": "Most relevant first (MoRF)", "lerf": "Least relevant first (LeRF)"}
 _SHARES = np.linspace(0, 1, 101)
@@ -29,7 +40,8 @@ Each ranking is tested on its own model, with default settings and without retra
 *normalised* curve is 1 with no column replaced and 0 with all replaced; noise in some columns \
 can score below that. Its *height* is its mean over the share replaced. A good ranking has a low \
 MoRF and a high LeRF, and a random order has the same expected height in both. Verdicts use the \
-tables without categories, as in the paper."""
+tables without categories, as in the paper, whose claims are judged on one network. XGBoost's \
+importance may be its mean gain, the default, or its total gain; the paper does not say."""
 
 
 def page(frames: Frames) -> Page:
@@ -38,17 +50,20 @@ def page(frames: Frames) -> Page:
     normalised = _normalised(curves)
     numeric = normalised[normalised["table"].map(is_numeric).astype(bool)]
     heights = {order: _heights(normalised, order) for order in _ORDERS}
-    gaps = (heights["lerf"] - heights["morf"]).rename(columns=lambda line: _LINES[line][0])
-    caption = "Each table's test score, as the mean over splits."
+    gaps = (heights["lerf"] - heights["morf"]).drop(columns=_RANDOM)
+    claims = [claim for model in EXPLAINED_MODELS for claim in _claims(numeric, model)]
+    caption = (
+        "Each table's test score, as the mean over splits. The band holds 90% of random orders."
+    )
     return Page(
-        [claim for masking in MASKINGS for claim in _claims(numeric, masking)],
+        [*claims, _wiring_claim(curves)],
         [
             _METHOD,
             Picture("figure7cd", "Medians over the tables without categories.", _medians, numeric),
             Picture("figure9", caption, partial(_by_table, "morf"), curves),
             Picture("figure10", caption, partial(_by_table, "lerf"), curves),
             "LeRF's height minus MoRF's, in points, with the standard deviation over splits:",
-            summary(gaps, 1),
+            summary(gaps.rename(columns=lambda line: _LINES[line][0]), 1),
         ],
     )
 
@@ -72,19 +87,34 @@ def _heights(normalised: pd.DataFrame, order: str) -> pd.DataFrame:
     return 100 * by_split(normalised, "line", order, [*_LINES])
 
 
-def _claims(normalised: pd.DataFrame, masking: str) -> Iterator[Claim]:
+def _claims(normalised: pd.DataFrame, model: str) -> Iterator[Claim]:
+    def source(words: str) -> str:
+        return words if model == "single" else NOT_IN_PAPER
+
     morf, lerf = _heights(normalised, "morf"), _heights(normalised, "lerf")
-    masks, gain = f"{masking} mask", "xgboost xgboost_gain"
-    papers = ["Fig. 7: a sharp fall", "Fig. 9: comparable", "Fig. 10: comparable"]
-    first, second, third = papers if masking == "gates" else ["Not in the paper"] * 3
-    claim = f"In the masks' order, MoRF falls faster than LeRF (`{masking}`)"
-    yield better(claim, first, lerf[masks] - morf[masks])
-    rival = f"as XGBoost's by its gain, within {_COMPARABLE_POINTS} points (`{masking}`)"
-    yield as_good(
-        f"MoRF falls as fast {rival}", second, morf[gain] - morf[masks], _COMPARABLE_POINTS
+    name, masks = EXPLAINED_MODELS[model], f"{model} mask"
+    yield better(
+        f"{name}: in the masks' order, MoRF falls faster than LeRF",
+        source("Figs. 7 and 10: a sharp fall, against a slower one"),
+        lerf[masks] - morf[masks],
     )
-    yield as_good(
-        f"LeRF stays as high {rival}", third, lerf[masks] - lerf[gain], _COMPARABLE_POINTS
+    for kind, gain in (("gain", "mean gain"), ("total_gain", "total gain")):
+        yield as_good(
+            f"{name}: MoRF falls as fast as XGBoost's by {gain}, "
+            f"within {_COMPARABLE_POINTS} points",
+            source("Fig. 9: comparable to XGBoost's importance"),
+            morf[f"xgboost xgboost_{kind}"] - morf[masks],
+            _COMPARABLE_POINTS,
+        )
+
+
+def _wiring_claim(curves: pd.DataFrame) -> Claim:
+    """With nothing replaced, a curve holds the model's plain score."""
+    points = 100 * by_split(curves[curves["removed"] == 0], "model", "morf", ["gates", "all"])
+    return better(
+        "Masking only the gates scores higher than masking all input (`all`, which adds noise)",
+        "Section 3.1.2: no figure",
+        points["gates"] - points["all"],
     )
 
 
@@ -97,7 +127,7 @@ def _medians(normalised: pd.DataFrame) -> Figure:
             ax.plot(by_table.mean().groupby("share").median(), label=label, **pen.line())
         ax.set(title=name, xlabel="Share of columns replaced")
     axes[0].set_ylabel("Normalised score")
-    legend_below(figure, len(_LINES))
+    legend_below(figure)
     return figure
 
 
@@ -115,8 +145,11 @@ def _by_table(order: str, curves: pd.DataFrame) -> Figure:
         for line, (label, pen) in _LINES.items():
             own = curves[(curves["table"] == table) & (curves["line"] == line)]
             ax.plot(own.groupby("removed")[order].mean(), label=label, **pen.line(linewidth=1.5))
+        random = curves[(curves["table"] == table) & (curves["line"] == _RANDOM)]
+        band = random.groupby("removed")[["low", "high"]].mean()
+        ax.fill_between(band.index, band["low"], band["high"], color=MUTED, alpha=0.15, linewidth=0)
         metric = "Accuracy" if QUOTED.at[table, "task"] == "classification" else "R²"
         title = table if is_numeric(table) else f"{table}\n(has categories)"
         ax.set(title=title, xlabel="Columns replaced", ylabel=metric)
-    legend_below(figure, len(_LINES))
+    legend_below(figure)
     return figure

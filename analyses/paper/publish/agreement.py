@@ -1,15 +1,25 @@
 """Figure 7a and b: NDCG@K of the masks and of XGBoost's gain."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analyses.paper.plan import MASKINGS
-from analyses.paper.publish.claims import Claim, better, by_split
-from analyses.paper.publish.page import Frames, Page, Picture, legend_below, panels, summary
+from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, as_good, better, by_split
+from analyses.paper.publish.page import (
+    EXPLAINED_MODELS,
+    Frames,
+    Page,
+    Picture,
+    legend_below,
+    panels,
+    summary,
+)
 from analyses.paper.quoted import is_numeric
-from gandalf_explain.plots.style import GREEN, MUTED, PURPLE, RED, Pen
+from gandalf_explain.plots.style import BLUE, GREEN, MUTED, ORANGE, PURPLE, RED, Pen
 
 _REFERENCES = {
     "gradient_shap": "GradientSHAP",
@@ -18,33 +28,41 @@ _REFERENCES = {
 }
 _LINES = {
     "mask": ("Masks", Pen(GREEN)),
-    "xgboost_gain": ("XGBoost gain (the paper's baseline)", Pen(RED, "s", "--")),
-    "fair": ("XGBoost gain against its own TreeSHAP", Pen(PURPLE, "v", "--")),
+    "xgboost_gain": ("XGBoost's mean gain", Pen(RED, "s", "--")),
+    "xgboost_total_gain": ("XGBoost's total gain", Pen(ORANGE, "D", "--")),
+    "fair xgboost_gain": ("Mean gain against TreeSHAP", Pen(PURPLE, "v", ":")),
+    "fair xgboost_total_gain": ("Total gain against TreeSHAP", Pen(BLUE, "^", ":")),
     "chance": ("Chance", Pen(MUTED, "none", ":")),
 }
+_TOLERANCE = 5
 _METHOD = """\
-Models have default settings, where the paper's are tuned. Relevance is a method's mean \
-magnitude on test rows, kept for its top 25 columns. The paper's baseline scores XGBoost's gain \
-against attributions of GANDALF, a different model. The fair baseline scores it against \
-XGBoost's own TreeSHAP. Verdicts compare the mean NDCG over K = 1, 5, 10, 15, 25 and 50 on the \
-tables without categories, as in the paper. NDCG measures agreement, not truth."""
+Models have default settings, where the paper's are tuned. The paper explains one network with \
+`gates`, so its claims are judged on that. This toolkit averages the masks of four.
+
+Relevance is a method's mean magnitude on test rows, kept for its top 25 columns. The paper's \
+baseline scores "XGBoost's importance" against attributions of GANDALF, a different model. It \
+does not say which importance: mean gain is XGBoost's default, and total gain is the stronger. \
+The fair baselines score each against XGBoost's own TreeSHAP. Verdicts compare the mean NDCG over \
+K = 1, 5, 10, 15, 25 and 50 on the tables without categories, as in the paper. NDCG measures \
+agreement, not truth."""
 _COMPLETENESS = """\
 Captum's DeepLIFT has no rule for products, so its values need not add up to the change in \
-output. This is the mean gap as a share of that change, with `gates`:"""
+output. This is the mean gap as a share of that change, for one network:"""
 
 
 def page(frames: Frames) -> Page:
     rows = frames["ndcg"]
     numeric = rows["table"].map(is_numeric).astype(bool)
     caption = "Lines are means over tables, and each small dot is one table."
-    gaps = frames["completeness"].query("model == 'gates'")
+    gaps = frames["completeness"].query("model == 'single'")
     return Page(
-        [claim for masking in MASKINGS for claim in _claims(rows[numeric], masking)],
+        [claim for model in EXPLAINED_MODELS for claim in _claims(rows[numeric], model)],
         [
             _METHOD,
             Picture("figure7ab", f"Tables without categories. {caption}", _draw, rows[numeric]),
             Picture("figure7ab_categories", "Tables with categories.", _draw, rows[~numeric]),
-            "NDCG@5 against GradientSHAP, with the standard deviation over splits:",
+            "NDCG@5 of each model's masks against its GradientSHAP, and of the baselines for one "
+            "network, with the standard deviation over splits:",
             _table(rows[rows["k"] == 5]),
             _COMPLETENESS,
             summary(by_split(gaps, "method", "error", [*_REFERENCES]).rename(columns=_REFERENCES)),
@@ -52,47 +70,61 @@ def page(frames: Frames) -> Page:
     )
 
 
-def _lines(rows: pd.DataFrame, masking: str, reference: str) -> pd.DataFrame:
-    """One wiring's rows against one reference, and the fair baseline's."""
-    own = rows[(rows["model"] == masking) & (rows["reference"] == reference)]
-    fair = rows[(rows["model"] == "xgboost") & (rows["candidate"] == "xgboost_gain")]
-    return pd.concat([own, fair.assign(candidate="fair")])
+def _lines(rows: pd.DataFrame, model: str, reference: str) -> pd.DataFrame:
+    """One model's rows against one reference, and the fair baselines'."""
+    own = rows[(rows["model"] == model) & (rows["reference"] == reference)]
+    fair = rows[(rows["model"] == "xgboost") & (rows["candidate"] != "chance")]
+    return pd.concat([own, fair.assign(candidate="fair " + fair["candidate"].astype(str))])
 
 
-def _means(rows: pd.DataFrame, masking: str, reference: str = "gradient_shap") -> pd.DataFrame:
-    return by_split(_lines(rows, masking, reference), "candidate", "ndcg", [*_LINES])
+def _means(rows: pd.DataFrame, model: str, reference: str = "gradient_shap") -> pd.DataFrame:
+    return by_split(_lines(rows, model, reference), "candidate", "ndcg", [*_LINES])
 
 
-def _claims(rows: pd.DataFrame, masking: str) -> list[Claim]:
-    paper = "Fig. 7: consistently higher" if masking == "gates" else "Not in the paper"
-    claims = []
-    for reference, label in _REFERENCES.items():
-        points = 100 * _means(rows, masking, reference)
-        claim = f"The masks agree with {label} better than XGBoost's gain does (`{masking}`)"
-        claims.append(better(claim, paper, points["mask"] - points["xgboost_gain"]))
-    points = 100 * _means(rows, masking)
-    claim = (
-        "The masks agree with GradientSHAP better than XGBoost's gain agrees with its own "
-        f"TreeSHAP (`{masking}`)"
-    )
-    return [*claims, better(claim, "Not in the paper", points["mask"] - points["fair"])]
+def _claims(rows: pd.DataFrame, model: str) -> Iterator[Claim]:
+    def lead(rival: str, reference: str = "gradient_shap") -> pd.Series:
+        means = _means(rows, model, reference)
+        return 100 * (means["mask"] - means[rival])
+
+    def source(words: str) -> str:
+        return words if model == "single" else NOT_IN_PAPER
+
+    name = f"{EXPLAINED_MODELS[model]}: the masks"
+    rivals = [*(("gain", reference) for reference in _REFERENCES), ("total_gain", "gradient_shap")]
+    for kind, reference in rivals:
+        gain = "mean gain" if kind == "gain" else "total gain"
+        yield better(
+            f"{name} agree with {_REFERENCES[reference]} consistently better than {gain} does",
+            source("Fig. 7: consistently higher than XGBoost's importance"),
+            lead(f"xgboost_{kind}", reference),
+            consistently=True,
+        )
+    for kind, gain in (("gain", "mean gain"), ("total_gain", "total gain")):
+        yield as_good(
+            f"{name} match GradientSHAP as well as {gain} matches TreeSHAP, within {_TOLERANCE} "
+            "points",
+            source("Section 4.6.2: at least as good as XGBoost's importance"),
+            lead(f"fair xgboost_{kind}"),
+            _TOLERANCE,
+        )
 
 
 def _table(rows: pd.DataFrame) -> pd.DataFrame:
-    gates = _means(rows, "gates").rename(columns={key: line[0] for key, line in _LINES.items()})
-    gates.insert(1, "Masks, `all`", _means(rows, "all")["mask"])
-    return summary(gates.rename(columns={"Masks": "Masks, `gates`"}))
+    masks = {label: _means(rows, model)["mask"] for model, label in EXPLAINED_MODELS.items()}
+    others = _means(rows, "single").drop(columns="mask").rename(columns=lambda key: _LINES[key][0])
+    return summary(pd.DataFrame(masks).join(others))
 
 
 def _draw(rows: pd.DataFrame) -> Figure:
     title = "NDCG@K on " + ", ".join(rows["table"].unique())
-    figure, axes = panels(title, 2, 3, 5.8, sharex=True, sharey=True)
-    cases = [(masking, reference) for masking in MASKINGS for reference in _REFERENCES]
-    for ax, (masking, reference) in zip(axes, cases, strict=True):
-        _panel(ax, _lines(rows, masking, reference))
-        ax.set_title(f"{masking}, against {_REFERENCES[reference]}")
+    figure, axes = panels(title, 3, 3, 8.4, sharex=True, sharey=True)
+    for ax, (model, reference) in zip(axes, product(EXPLAINED_MODELS, _REFERENCES), strict=True):
+        _panel(ax, _lines(rows, model, reference))
+        ax.set_title(
+            f"{EXPLAINED_MODELS[model].replace('`', '')},\nagainst {_REFERENCES[reference]}"
+        )
         ax.label_outer()
-    legend_below(figure)
+    legend_below(figure, 3)
     return figure
 
 
@@ -100,7 +132,7 @@ def _panel(ax: Axes, rows: pd.DataFrame) -> None:
     for at, (candidate, (label, pen)) in enumerate(_LINES.items()):
         own = rows[rows["candidate"] == candidate].groupby(["k", "table"])["ndcg"].mean()
         steps, cut_offs = pd.factorize(own.index.get_level_values("k"))
-        beside = 0.15 * (at - 1) * (candidate != "chance")
+        beside = 0.12 * (at - 2) * (candidate != "chance")
         ax.plot(
             np.arange(len(cut_offs)) + beside, own.groupby("k").mean(), label=label, **pen.line()
         )

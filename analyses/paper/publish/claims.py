@@ -4,20 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 HOLDS, IN_PART, FAILS = "holds", "holds in part", "does not hold"
+NOT_IN_PAPER = "Not in the paper"
 NOT_RUN = "not tested: no finished run measures it"
 LONE_SPLIT_MARGIN = 0.3
+CHANCE = 0.1
+HOLDS_FROM = 2 / 3
 
 RULES = f"""\
 A claim is judged table by table, on the mean difference over splits. A table is *ahead* or \
-*behind* when that mean passes a margin, and *level* otherwise. The margin is the mean's \
-standard error ({LONE_SPLIT_MARGIN} points with one split) unless the row names another. \
-"Better" needs tables ahead; "as good" needs tables not behind. A claim **holds** when two \
-thirds of the tables meet it. It **holds in part** from one third, if, for "better", more are \
-ahead than behind. A recovery rate holds from 90% and in part from 50%; being first of three \
-settings holds in part from half of the tables. A figure after ± is a standard deviation over \
-tables. A point is 0.01 of accuracy, R², NDCG or a normalised score."""
+*behind* when that mean passes a margin, and *level* otherwise. Unless the row names another, the \
+margin is that of a one-sided t-test over the splits, which a table without a real difference \
+passes {CHANCE:.0%} of the time. A table with one split has a margin of {LONE_SPLIT_MARGIN} \
+points, though a difference of about a point can then be chance.
+
+"Better" needs tables ahead, and "as good" needs tables not behind. A claim **holds** when two \
+thirds of the tables meet it, and "consistently" also needs none behind. "Better" **holds in \
+part** from one third, if more are ahead than behind, and "as good" from half. A recovery rate \
+holds from 90% and in part from 50%. **Does not hold** means that these runs do not show the \
+claim; with few splits, they could miss a small effect.
+
+A figure after ± is a standard deviation over tables. A point is 0.01 of accuracy, R², NDCG or a \
+normalised score."""
 
 
 @dataclass(frozen=True)
@@ -31,33 +41,43 @@ class Claim:
 def standings(differences: pd.Series, margin: float | pd.Series | None = None) -> pd.DataFrame:
     """Differences by (table, split) -> each table's mean, and 1 ahead, 0 level or -1 behind."""
     by_table = differences.dropna().astype(float).groupby(level="table", sort=False)
-    found = by_table.agg(["mean", "sem"])
-    margin = found["sem"].fillna(LONE_SPLIT_MARGIN) if margin is None else margin
+    found = by_table.agg(["mean", "sem", "size"])
+    if margin is None:
+        by_test = found["sem"] * stats.t.isf(CHANCE, found["size"] - 1)
+        margin = by_test.fillna(LONE_SPLIT_MARGIN)
     found["margin"] = margin
     found["standing"] = np.sign(found["mean"]) * (found["mean"].abs() > found["margin"])
     return found
 
 
-def better(claim: str, paper: str, differences: pd.Series, margin: float | None = None) -> Claim:
+def better(
+    claim: str,
+    paper: str,
+    differences: pd.Series,
+    margin: float | pd.Series | None = None,
+    *,
+    consistently: bool = False,
+) -> Claim:
     found = standings(differences, margin)
     if found.empty:
         return Claim(claim, paper, "", NOT_RUN)
     ahead, behind = (found["standing"] > 0).sum(), (found["standing"] < 0).sum()
     verdict = by_share(ahead, len(found)) if ahead > behind else FAILS
+    if verdict == HOLDS and consistently and behind:
+        verdict = IN_PART
     return Claim(claim, paper, _described(found), verdict)
 
 
-def as_good(
-    claim: str, paper: str, differences: pd.Series, margin: float | pd.Series | None = None
-) -> Claim:
+def as_good(claim: str, paper: str, differences: pd.Series, margin: float | pd.Series) -> Claim:
+    """The margin is a stated tolerance, since a test's would reward noise."""
     found = standings(differences, margin)
     if found.empty:
         return Claim(claim, paper, "", NOT_RUN)
-    verdict = by_share((found["standing"] >= 0).sum(), len(found))
+    verdict = by_share((found["standing"] >= 0).sum(), len(found), part=1 / 2)
     return Claim(claim, paper, _described(found), verdict)
 
 
-def by_share(met: int, cases: int, full: float = 2 / 3, part: float = 1 / 3) -> str:
+def by_share(met: int, cases: int, full: float = HOLDS_FROM, part: float = 1 / 3) -> str:
     if not cases:
         return NOT_RUN
     return HOLDS if met / cases >= full else IN_PART if met / cases >= part else FAILS

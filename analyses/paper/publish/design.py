@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analyses.paper.publish.claims import better, by_split, standings
+from analyses.paper.publish.claims import Claim, better, by_split, standings
 from analyses.paper.publish.page import Frames, Page, Picture, panels, summary
 from gandalf_explain.plots.style import BLUE, CRIMSON, GREY, INK
 
@@ -14,6 +14,12 @@ _PAIRS = {
     ("sparsemax", "softmax"): ("sparsemax", "softmax"),
     ("Beta initialisation", "normal"): ("gandalf_single", "normal_init"),
 }
+_SPEED_CLAIM = Claim(
+    "t-softmax is nearly as fast as softmax, unlike entmax and sparsemax",
+    "Section 3.1.1: no figure",
+    "",
+    "not tested: a mask is computed once a batch, and the studies time nothing",
+)
 _COLOURS = {1: BLUE, 0: GREY, -1: CRIMSON}
 _METHOD = """\
 Every model is one network with default settings, and each pair shares its split and seed. The \
@@ -26,8 +32,9 @@ _CAPTION = "Blue is ahead, grey level and red behind. Whiskers are standard erro
 def page(frames: Frames) -> Page:
     test, validation = (_differences(frames["scores"], rows) for rows in ("test", "validation"))
     paper = "Fig. 11: a gain on most of 7 tables"
+    claims = [better(f"{a} scores higher than {b}", paper, test[f"{a} − {b}"]) for a, b in _PAIRS]
     return Page(
-        [better(f"{a} scores higher than {b}", paper, test[f"{a} − {b}"]) for a, b in _PAIRS],
+        [*claims, _SPEED_CLAIM],
         [
             _METHOD,
             Picture("figure11", _CAPTION, _draw, test.dropna(how="all")),

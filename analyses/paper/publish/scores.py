@@ -39,13 +39,15 @@ Scores are accuracy or R² on test rows, out of 100, with the standard deviation
 Tabular Benchmark's tables use its own splits. TabSurvey's are split 70/30 here too, but the \
 paper tunes on the 30% that it reports and bins two of california_housing's columns, so that \
 comparison is approximate. "Paper's settings" is one member with the values of Tables 6 and 7 \
-and this toolkit's training loop. Verdicts use the tuned models where there are any, and \
-defaults elsewhere. Quoted scores come from the paper and were not rerun. They are means over \
+and this toolkit's training loop, whose masks learn at a rate of their own. Verdicts use the \
+tuned models where there are any, and defaults elsewhere; both have four members, where the \
+paper has one network. Quoted scores come from the paper and were not rerun. They are means over \
 all of the paper's splits, and one split can lie far from that mean. So a table with under a \
 third of those splits is left out of the figures and of the verdicts on quoted scores."""
 _CAPTION = """\
 A dot is a table. Distance to the minimum is 0 for a table's worst model and 1 for its best, \
-quoted models included. "Tuned" falls back to the defaults on tables that were not tuned."""
+quoted models included. The paper's has more models and tables, so the two cannot be compared. \
+"Tuned" falls back to the defaults on tables that were not tuned."""
 
 
 def page(frames: Frames) -> Page:
@@ -74,7 +76,7 @@ def page(frames: Frames) -> Page:
         "The paper gives mean squared error here; above, it is turned into R² on our test rows.",
         summary(errors.dropna(axis=1, how="all").rename(columns=_MODELS), 3),
     ]
-    return Page([*_claims(_tuned_or_default(points))], parts)
+    return Page([*_claims(points)], parts)
 
 
 def _in_mse() -> pd.Index:
@@ -108,40 +110,66 @@ def _tuned_or_default(points: pd.DataFrame) -> pd.DataFrame:
     return points.fillna({f"{model}_tuned": points[model] for model in models})
 
 
-def _claims(points: pd.DataFrame) -> Iterator[Claim]:
-    main, survey = _within(points, TABULAR_BENCHMARK), _within(points, TABSURVEY)
-    for rival, own, ours, quoted in (
-        ("XGBoost", main, ["xgboost_tuned"], ["XGBoost"]),
-        ("an MLP", main, ["mlp"], ["MLP"]),
+def _claims(measured: pd.DataFrame) -> Iterator[Claim]:
+    points = _tuned_or_default(measured)
+    yield from _benchmark_claims(_within(points, TABULAR_BENCHMARK))
+    yield from _survey_claims(_within(points, TABSURVEY))
+    own = _comparable(measured)
+    was_tuned = own["gandalf_tuned"].notna().groupby(level="table").transform("any").astype(bool)
+    within = "within half a point (one on TabSurvey)"
+    for claim, scores in (
+        (f"Tuned GANDALF reaches the paper's scores, {within}", own["gandalf_tuned"]),
+        ("On the other tables, the defaults reach them", own["gandalf"].where(~was_tuned)),
+        ("The settings of Tables 6 and 7 reach them", own["gandalf_paper"]),
+    ):
+        yield as_good(claim, "Tables 3 and 5", scores - own[_QUOTED["GANDALF"]], _ALLOWANCE)
+    yield from _size_claims()
+
+
+def _benchmark_claims(points: pd.DataFrame) -> Iterator[Claim]:
+    deep = [_QUOTED[model] for model in DEEP_RIVALS]
+    for claim, own, model, rivals, quoted in (
+        ("GANDALF beats XGBoost", points, "gandalf_tuned", ["xgboost_tuned"], ["XGBoost"]),
+        ("One untuned network beats an untuned MLP", points, "gandalf_single", ["mlp"], ["MLP"]),
         (
-            "the best quoted score of FT-Transformer, ResNet and SAINT",
-            _comparable(main),
-            [_QUOTED[model] for model in DEEP_RIVALS],
+            "GANDALF beats the best quoted score of FT-Transformer, ResNet and SAINT",
+            _comparable(points),
+            "gandalf_tuned",
+            deep,
             DEEP_RIVALS,
         ),
     ):
-        claim = f"GANDALF beats {rival} on the Tabular Benchmark"
-        yield better(claim, _papers_lead(own, quoted), own["gandalf_tuned"] - own[ours].max(axis=1))
+        lead = own[model] - own[rivals].max(axis=1)
+        yield better(f"{claim} on the Tabular Benchmark", _papers_lead(own, quoted), lead)
+
+
+def _survey_claims(points: pd.DataFrame) -> Iterator[Claim]:
     yield as_good(
         "GANDALF is as good as XGBoost on TabSurvey, within 1 point",
         "Table 5: adult 86.7 against 87.3; california_housing MSE 0.160 against 0.206",
-        survey["gandalf_tuned"] - survey["xgboost_tuned"],
+        points["gandalf_tuned"] - points["xgboost_tuned"],
         1.0,
     )
-    points = _comparable(points)
-    within = "within half a point (one on TabSurvey)"
-    for claim, model in (
-        (f"GANDALF reaches the paper's scores, {within}", "gandalf_tuned"),
-        (f"The settings of Tables 6 and 7 reach them, {within}", "gandalf_paper"),
-    ):
-        yield as_good(
-            claim, "Tables 3 and 5", points[model] - points[_QUOTED["GANDALF"]], _ALLOWANCE
-        )
+    yield better(
+        "GANDALF beats SAINT's quoted score on TabSurvey",
+        "Table 5: adult 86.7 against 86.1; california_housing MSE 0.160 against 0.226",
+        points["gandalf_tuned"] - points[_QUOTED["SAINT"]],
+    )
+
+
+def _size_claims() -> Iterator[Claim]:
+    counted = "Counted for GANDALF and the MLP"
     yield Claim(
         "GANDALF needs fewer parameters and operations than other deep models",
         "Fig. 3: box plots only",
-        "Counted for GANDALF and the MLP",
+        counted,
         "not tested: the other deep models are not trained here, and the paper lists no counts",
+    )
+    yield Claim(
+        "Its computing cost is comparable to an MLP's",
+        "Section 5: no figure",
+        counted,
+        "not tested: the MLP's size is chosen here, not tuned",
     )
 
 
@@ -186,8 +214,8 @@ def _distances(points: pd.DataFrame) -> pd.DataFrame:
 
 
 def _sizes(rows: pd.DataFrame, count: str) -> pd.DataFrame:
-    by_table = by_split(rows, "model", count, [*_MODELS]).groupby(level="table").mean()
-    return by_table.rename(columns=_MODELS)
+    sizes = _tuned_or_default(by_split(rows, "model", count, [*_MODELS]))
+    return sizes.groupby(level="table").mean().rename(columns=_MODELS)
 
 
 def _overview(distances: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 
 import gandalf_explain as ge
 from analyses.paper.plan import MASKINGS
-from analyses.paper.publish.claims import Claim, by_share
+from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, by_share
 from analyses.paper.publish.page import Frames, Page, Picture, panels
 from gandalf_explain.attribution.results import StageMasks
 
@@ -20,7 +20,8 @@ _RANKINGS = {
 _METHOD = """\
 Each table has 10,000 rows and 8 columns, of which the first 4 are informative. The target is a \
 weighted sum of those (linear) or of their squares (quadratic), plus noise; the paper gives no \
-formulas. Models have 6 stages and an initial sparsity of 0.1. A ranking *recovers* the truth \
+formulas. Models have 6 stages, and the epochs in [run.json](run.json). With `gates` the \
+initial sparsity is 0.1, while `all` starts with every column open. A ranking *recovers* the truth \
 when its top 4 columns are the informative ones, which a random order does once in 70 times. The \
 paper trains one network, so the verdict counts single members. GradientSHAP shows whether the \
 model itself uses the right columns."""
@@ -46,7 +47,7 @@ def page(frames: Frames) -> Page:
 def _claim(networks: pd.DataFrame, masking: str) -> Claim:
     own = networks[networks["masking"] == masking]
     claim = f"The masks isolate the 4 informative of 8 columns (`{masking}`)"
-    paper = "Fig. 6: one picture a table" if masking == "gates" else "Not in the paper"
+    paper = "Fig. 6: one picture a table" if masking == "gates" else NOT_IN_PAPER
     verdict = by_share(own["recovered"].sum(), len(own), full=0.9, part=0.5)
     if own.empty:
         return Claim(claim, paper, "", verdict)
