@@ -24,7 +24,7 @@ class Explained:
         self._codebook, self._device = codebook, device
         self._values = rows if isinstance(rows, Tensor) else None
         self.data: pd.DataFrame = (
-            codebook.frame(rows) if isinstance(rows, Tensor) else codebook.typed(rows)
+            codebook.frame(rows) if isinstance(rows, Tensor) else codebook.typed(rows, widen=False)
         )
         if not len(self.data):
             raise InputError("The table to explain has no rows. Pass at least one.")
@@ -56,7 +56,7 @@ def background_values(predictor: GandalfPredictor, rows: Any, most: int, seed: i
     """At most `most` of the rows, or the model's own stand-ins when there are none."""
     if rows is None:
         return predictor.stand_ins[:most]
-    table = rows if isinstance(rows, Tensor) else predictor.codebook.typed(rows)
+    table = rows if isinstance(rows, Tensor) else predictor.codebook.typed(rows, widen=False)
     if not len(table):
         raise InputError("The background has no rows. Pass some training rows.")
     if len(table) > most:

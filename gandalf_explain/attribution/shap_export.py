@@ -25,7 +25,7 @@ def to_explanation(attributions: "Attributions") -> shap.Explanation:
     """`data` is numeric: categories as codes, dates in years. `display_data` is as written."""
     table = attributions.data.reindex(columns=list(attributions.columns))
     numbers, shown = zip(*(_column(table[name]) for name in table), strict=True)
-    all_numeric = all(dtype.kind == "f" for dtype in table.dtypes)
+    all_numeric = all(dtype.kind in "iuf" for dtype in table.dtypes)
     return shap.Explanation(
         values=attributions.values,
         base_values=attributions.base_values,
@@ -37,7 +37,7 @@ def to_explanation(attributions: "Attributions") -> shap.Explanation:
 
 
 def _column(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    if cells.dtype.kind == "f":
+    if cells.dtype.kind in "iuf":
         return cells.to_numpy(dtype=float), cells.to_numpy(dtype=object)
     texts = cells.astype(str).where(cells.notna(), "(missing)").to_numpy(dtype=object)
     if cells.dtype.kind != "M":

@@ -49,7 +49,7 @@ class Codebook:
     def is_categorical(self) -> tuple[bool, ...]:
         return tuple(name in self.levels for name in self.names)
 
-    def typed(self, table: Any) -> pd.DataFrame:
+    def typed(self, table: Any, widen: bool = True) -> pd.DataFrame:
         """The table's columns in this order and these types. Bare arrays go by position."""
         frame = as_frame(table)
         if not hasattr(table, "columns"):
@@ -59,7 +59,7 @@ class Codebook:
                     f"{len(self.names)}. Pass the same columns, or a DataFrame with their names."
                 )
             frame = frame.set_axis(list(self.names), axis=1)
-        return self.schema.apply(frame)
+        return self.schema.apply(frame, widen)
 
     def values(self, table: Any, device: torch.device | str = "cpu", warn: bool = False) -> Tensor:
         """Encode a table, raw or typed. With `warn`, count unseen levels in a warning."""

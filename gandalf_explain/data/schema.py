@@ -56,10 +56,11 @@ class Schema:
         rows = [[getattr(column, field) for field in fields] for column in self.columns]
         return pd.DataFrame(rows, columns=fields)
 
-    def apply(self, table: Any) -> pd.DataFrame:
+    def apply(self, table: Any, widen: bool = True) -> pd.DataFrame:
         """These columns of a table, found by name, as float64, timestamps and text categories.
 
-        A column that is set aside may be absent, and then comes back empty.
+        A column that is set aside may be absent, and then comes back empty. Without `widen`,
+        finite numbers keep their dtype, and so are not copied.
         """
         frame = as_frame(table)
         self.require(frame.columns)
@@ -69,7 +70,8 @@ class Schema:
         rows.index = pd.RangeIndex(len(frame))
         absent = pd.Series(np.nan, index=rows.index)
         cells = {
-            column.name: convert(rows.get(column.name, absent), column) for column in self.columns
+            column.name: convert(rows.get(column.name, absent), column, widen)
+            for column in self.columns
         }
         typed = pd.DataFrame(cells, index=rows.index, copy=False)
         typed.index = frame.index

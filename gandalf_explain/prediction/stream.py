@@ -19,7 +19,7 @@ from gandalf_explain import cluster, progress
 from gandalf_explain.attribution.methods import METHODS, Method
 from gandalf_explain.data.codebook import Codebook, describe_unseen
 from gandalf_explain.data.frames import as_frame, distinct_names
-from gandalf_explain.data.reading.columnar import parquet_parts
+from gandalf_explain.data.reading.parts import parquet_parts
 from gandalf_explain.data.reading.table import ReadOptions, iter_chunks, load_table
 from gandalf_explain.devices import Seed
 from gandalf_explain.errors import GandalfWarning, InputError, unknown_name
@@ -27,6 +27,8 @@ from gandalf_explain.model.files import load_model
 from gandalf_explain.model.gandalf import gandalf_predictor
 from gandalf_explain.prediction.scoring import Scorer
 from gandalf_explain.prediction.writing import check_destination, write_frames
+
+_TYPED_CELLS = 2**21
 
 
 @dataclass(frozen=True)
@@ -110,13 +112,18 @@ class _Source:
         return load_table(other, self._options, schema=self._schema).frame[list(self._schema.names)]
 
     def chunks(self, size: int) -> Iterator[tuple[int, Tensor]]:
-        """Each chunk's first row and values."""
-        for chunk in self._slices(size):
-            values = self._codebook.values(chunk[list(self._schema.names)])
+        """Each chunk's first row and values.
+
+        Cells are typed in slices of one size, so that what is refused does not depend on `size`.
+        """
+        for rows in self._slices(max(1, _TYPED_CELLS // len(self._codebook.names))):
+            values = self._codebook.values(rows[list(self._schema.names)])
             self.unseen += self._codebook.unseen_counts(values)
-            self.kept.append(chunk[self.keep])
-            yield self.rows, values
-            self.rows += len(chunk)
+            for first in range(0, len(rows), size):
+                chunk = values[first : first + size].clone()  # A view would travel with the rest.
+                self.kept.append(rows[self.keep].iloc[first : first + size])
+                yield self.rows, chunk
+                self.rows += len(chunk)
 
     def _slices(self, size: int) -> Iterator[pd.DataFrame]:
         table, schema = self._table, self._schema

@@ -22,7 +22,7 @@ def check_destination(out: Path, inputs: Iterable[Path], overwrite: bool) -> Non
     for source in filter(Path.exists, inputs):
         if out.exists() and out.samefile(source):
             raise InputError(f"--out is {str(out)!r}, which is an input. Choose another file.")
-        if writer is _write_parquet and out.resolve().parent == source.resolve():
+        if writer is _write_parquet and source.resolve() in out.resolve().parents:
             raise InputError(
                 f"--out is {str(out)!r}, which would become a part of the data set "
                 f"{str(source)!r}. Choose another folder."

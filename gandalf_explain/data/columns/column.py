@@ -8,6 +8,9 @@ Form = Literal["number", "clock", "date", "boolean", "level"]
 
 _USUAL_FORMS: dict[Kind, Form] = {"numeric": "number", "date": "date", "boolean": "boolean"}
 
+# So many different words may stand for "missing" among numbers or dates.
+FEW_WORDS = 5
+
 
 @dataclass(frozen=True)
 class Column:
@@ -16,7 +19,7 @@ class Column:
     `form` is how cells are parsed, where `kind` does not imply it: an identifier can be a number.
     `decimal` and `date_order` settle cells such as 1,234 and 01/02/2024, and `unit` may follow
     a number. `booleans` holds the user's words for false and true. `has_strays` says that
-    unreadable cells are no surprise.
+    some cells were unreadable, and `stray_share` how many more are no surprise.
     """
 
     name: str
@@ -30,6 +33,7 @@ class Column:
     date_order: str | None = None
     booleans: tuple[str, ...] = ("False", "True")
     has_strays: bool = False
+    stray_share: float = 0.0
 
     @property
     def parsed_as(self) -> Form:

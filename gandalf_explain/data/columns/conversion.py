@@ -7,7 +7,7 @@ import pandas as pd
 
 from gandalf_explain.data.columns.booleans import boolean_words, read_booleans
 from gandalf_explain.data.columns.cells import Cells, plain
-from gandalf_explain.data.columns.column import Column, counted
+from gandalf_explain.data.columns.column import FEW_WORDS, Column, counted
 from gandalf_explain.data.columns.dates import (
     NO_DATE,
     dates_from_numbers,
@@ -21,8 +21,11 @@ from gandalf_explain.errors import InputError, warn
 _FEWEST_STRAYS_TO_REFUSE = 5
 
 
-def convert(source: pd.Series, column: Column) -> Any:
-    """The cells as float64, naive timestamps or a Categorical of text."""
+def convert(source: pd.Series, column: Column, widen: bool = True) -> Any:
+    """The cells as float64, naive timestamps or a Categorical of text.
+
+    Without `widen`, numbers that NumPy already holds stay as they are.
+    """
     source = plain(source)
     if column.parsed_as == "level":
         levels = Cells.of(source).levels()
@@ -32,7 +35,7 @@ def convert(source: pd.Series, column: Column) -> Any:
         return read_booleans(Cells.of(source), column.booleans)
     if column.parsed_as == "date":
         return _dates(source, column)
-    return _numbers(source, column)
+    return _numbers(source, column, widen)
 
 
 def as_floats(source: pd.Series) -> np.ndarray:
@@ -41,7 +44,7 @@ def as_floats(source: pd.Series) -> np.ndarray:
     return source.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def _numbers(source: pd.Series, column: Column) -> Any:
+def _numbers(source: pd.Series, column: Column, widen: bool) -> Any:
     if source.dtype.kind in "iufb":
         numbers = as_floats(source)
     else:
@@ -51,7 +54,8 @@ def _numbers(source: pd.Series, column: Column) -> Any:
         numbers = cells.spread(parsed, np.nan)
     if (infinite := np.isinf(numbers)).any():
         return np.where(infinite, np.nan, numbers)
-    return source if source.dtype == np.float64 else numbers
+    narrow = isinstance(source.dtype, np.dtype) and source.dtype.kind in "iuf"
+    return source if source.dtype == np.float64 or (narrow and not widen) else numbers
 
 
 def parse_numbers(cells: Cells, column: Column) -> np.ndarray:
@@ -85,13 +89,16 @@ def parse_dates(cells: Cells, order: str | None) -> np.ndarray:
 
 def _report_strays(cells: Cells, unread: np.ndarray, column: Column, what: str) -> None:
     strays = unread & cells.meant
-    count = cells.rows(strays)
-    if not count or column.has_strays or not column.used:
+    count, rows = cells.rows(strays), len(cells.codes)
+    usual = column.has_strays * (2 * column.stray_share * rows + _FEWEST_STRAYS_TO_REFUSE)
+    if count <= usual or not column.used:
         return
     cause = (
         f"The column {column.name!r} should hold {what}, but has {cells.examples(strays)} in "
         f"{counted(count, 'cell')}."
     )
-    if count >= _FEWEST_STRAYS_TO_REFUSE and 2 * count > len(cells.codes):
+    # In a sorted table, a word that training knew may fill a whole chunk.
+    familiar = column.has_strays and strays.sum() <= FEW_WORDS
+    if count >= _FEWEST_STRAYS_TO_REFUSE and 2 * count > rows and not familiar:
         raise InputError(f"{cause} Check that it is the column that the model was fitted on.")
     warn(f"{cause} They count as missing.", stacklevel=2)

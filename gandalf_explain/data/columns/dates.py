@@ -87,8 +87,8 @@ def _check_order(cells: Cells, order: str | None) -> None:
     if order is None and cells.rows(doubtful):
         raise InputError(
             f"The column {cells.name!r} holds dates such as {cells.examples(doubtful, 1)}, and "
-            "none shows whether the day or the month comes first. Pass --date-order dmy or "
-            "--date-order mdy, or write the dates as 2024-12-31."
+            "none read so far shows whether the day or the month comes first. Pass "
+            "--date-order dmy or --date-order mdy, or write the dates as 2024-12-31."
         )
 
 

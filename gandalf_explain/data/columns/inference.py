@@ -10,7 +10,7 @@ import pandas as pd
 from gandalf_explain.data.columns import identifiers
 from gandalf_explain.data.columns.booleans import boolean_words, read_booleans
 from gandalf_explain.data.columns.cells import Cells, matching, plain
-from gandalf_explain.data.columns.column import Column, counted, set_aside
+from gandalf_explain.data.columns.column import FEW_WORDS, Column, counted, set_aside
 from gandalf_explain.data.columns.conversion import as_floats, parse_dates, parse_numbers
 from gandalf_explain.data.columns.dates import (
     DATE_ORDERS,
@@ -35,7 +35,6 @@ from gandalf_explain.errors import InputError, listed
 
 _STRAY_SHARE = 0.05
 _MANY_VALUES = 20
-_FEW_WORDS = 5
 _FEWEST_TELLING_GAPS = 5
 _EXACT_FLOATS = 2**53
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to.)(date|datum|fecha)(?![a-z]))|[a-z](?<!To)Date")
@@ -233,7 +232,7 @@ def _fits(cells: Cells, read: np.ndarray, forced: bool) -> bool:
     if forced or not read.any() or not strays.any():
         return bool(read.any())
     rare = cells.rows(strays) <= max(1, _STRAY_SHARE * cells.rows(cells.meant))
-    few_words = strays.sum() <= _FEW_WORDS and read.sum() > _MANY_VALUES
+    few_words = strays.sum() <= FEW_WORDS and read.sum() > _MANY_VALUES
     return bool((rare and read.sum() > strays.sum()) or few_words)
 
 
@@ -241,4 +240,4 @@ def _with_strays(column: Column, cells: Cells, unread: np.ndarray) -> Column:
     if not (count := cells.rows(strays := unread & cells.meant)):
         return column
     note = f"Unreadable, so missing: {cells.examples(strays)} ({counted(count, 'cell')})."
-    return _noted(replace(column, has_strays=True), note)
+    return _noted(replace(column, has_strays=True, stray_share=count / len(cells.codes)), note)

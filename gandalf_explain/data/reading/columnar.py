@@ -12,40 +12,44 @@ from pyarrow import dataset, feather, parquet
 from gandalf_explain.data.frames import distinct_names
 from gandalf_explain.data.limits import check_cells, check_columns, check_unpacked
 from gandalf_explain.data.reading.options import Reading
+from gandalf_explain.data.reading.parts import parquet_parts, partition_of
 from gandalf_explain.data.reading.unpacking import first_bytes
-from gandalf_explain.errors import InputError
 
 _BATCH_CELLS = 2**21
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-
-
-def parquet_parts(path: Path) -> list[Path]:
-    """The file itself, or the parts of a data set that is a folder."""
-    if not path.is_dir():
-        return [path]
-    found = (part for part in path.glob("*") if part.suffix.lower() in (".parquet", ".pq"))
-    if not (parts := sorted(found, key=_natural_order)):
-        raise InputError(f"{str(path)!r} is a folder with no Parquet files. Name a table's file.")
-    return parts
-
-
-def _natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
 
 
 def read_parquet(path: Path, reading: Reading) -> pd.DataFrame:
     parts = parquet_parts(path)
     packed = sum(part.stat().st_size for part in parts)
     files = [parquet.read_metadata(part) for part in parts]
+    _note_subfolders(path, parts, reading)
     check_cells(sum(file.num_rows for file in files), files[0].num_columns)
     check_unpacked(sum(map(_unpacked_size, files)), packed)
-    tables = (table for part in parts for table in _parquet_tables(part, whole=True))
+    tables = (table for part in parts for table in _part_tables(part, path, whole=True))
     return _to_pandas(_columns(pa.concat_tables(tables, promote_options="permissive")))
 
 
 def stream_parquet(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
-    for part in parquet_parts(path):
-        yield from map(_to_pandas, map(_columns, _parquet_tables(part, whole=False)))
+    parts = parquet_parts(path)
+    _note_subfolders(path, parts, reading)
+    for part in parts:
+        yield from map(_to_pandas, map(_columns, _part_tables(part, path, whole=False)))
+
+
+def _note_subfolders(path: Path, parts: list[Path], reading: Reading) -> None:
+    if deeper := sum(len(part.relative_to(path).parts) > 1 for part in parts):
+        reading.note(f"Parquet files read: {len(parts):,}, of which {deeper:,} in subfolders.")
+
+
+def _part_tables(part: Path, data_set: Path, whole: bool) -> Iterator[pa.Table]:
+    shared = partition_of(part, data_set)
+    for table in _parquet_tables(part, whole):
+        for name, cell in shared.items():
+            if name not in table.column_names:
+                cells = pa.repeat(pa.scalar(cell, pa.string()), len(table))
+                table = table.append_column(name, cells)
+        yield table
 
 
 def _unpacked_size(file: parquet.FileMetaData) -> int:

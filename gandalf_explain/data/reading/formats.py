@@ -11,7 +11,6 @@ import pandas as pd
 
 from gandalf_explain.data.reading.arff import read_arff
 from gandalf_explain.data.reading.columnar import (
-    parquet_parts,
     read_feather,
     read_parquet,
     stream_parquet,
@@ -19,6 +18,7 @@ from gandalf_explain.data.reading.columnar import (
 from gandalf_explain.data.reading.delimited import read_delimited, stream_delimited
 from gandalf_explain.data.reading.encoding import open_text
 from gandalf_explain.data.reading.options import Reading
+from gandalf_explain.data.reading.parts import parquet_parts, partition_of
 from gandalf_explain.data.reading.records import read_records
 from gandalf_explain.data.reading.unpacking import CHUNK_BYTES, first_bytes, rereadable, unpacked
 from gandalf_explain.data.reading.workbook import read_workbook
@@ -96,6 +96,8 @@ def _text_reader(path: Path, reading: Reading) -> Reader:
 def _digest(path: Path) -> str:
     digest = hashlib.sha256()
     for part in parquet_parts(path):
+        if shared := partition_of(part, path):
+            digest.update(ascii(shared).encode())
         with part.open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
                 digest.update(chunk)
