@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gandalf_explain import __version__, progress
-from gandalf_explain.errors import InputError
+from gandalf_explain.errors import InputError, keeping_warnings, warn
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,13 +65,14 @@ def _spread(client: Any, function: Callable[[Any], Any], items: Iterable[Any]) -
     # A task's result, unlike scattered data, is made again when the worker that held it dies.
     shared = _submit(client, bytes, cloudpickle.dumps(function))
     pending: deque[Any] = deque()
+    warned: set[str] = set()
     try:
         for item in items:
             pending.append(_submit(client, _run, shared, cloudpickle.dumps(item)))
             while len(pending) > _TASKS_A_THREAD * capacity(client):
-                yield _result(client, pending.popleft())
+                yield _result(client, pending.popleft(), warned)
         while pending:
-            yield _result(client, pending.popleft())
+            yield _result(client, pending.popleft(), warned)
     finally:
         for future in (*pending, shared):
             future.release()
@@ -88,20 +89,26 @@ def _run(function: bytes, item: bytes) -> bytes:
     """On a worker. A user's mistake is returned, since trying again would not mend it."""
     import cloudpickle
 
-    try:
-        with progress.showing(False):
-            return cloudpickle.dumps(pickle.loads(function)(pickle.loads(item)))
-    except InputError as error:
-        return cloudpickle.dumps(error)
+    with progress.showing(False), keeping_warnings() as messages:
+        try:
+            result = pickle.loads(function)(pickle.loads(item))
+        except InputError as error:
+            result = error
+    return cloudpickle.dumps((result, messages))
 
 
-def _result(client: Any, future: Any) -> Any:
+def _result(client: Any, future: Any, warned: set[str]) -> Any:
+    """Repeats the worker's warnings here, each once."""
     with _explaining():
         while not _finishes_soon(future):
             _await_worker(client)
     # The work's own errors pass unchanged; only the cluster's are reworded.
     with _explaining(() if future.status == "error" else (OSError, CancelledError)):
-        result = pickle.loads(future.result())
+        result, messages = pickle.loads(future.result())
+    for message in messages:
+        if message not in warned:
+            warned.add(message)
+            warn(message)
     if isinstance(result, InputError):
         raise result
     return result

@@ -31,9 +31,10 @@ class PathPoints:
         self, network: GandalfNetwork, background: Tensor, n_samples: int, seed: int
     ) -> None:
         self.forward, self.n_samples = Forward(network, background.dtype, keep=True), n_samples
-        device = background.device
-        order = torch.randperm(len(background), generator=generator_on(device, seed), device=device)
-        self._background = background[order]
+        # Drawn on the CPU, so that every device pairs the same rows.
+        cpu = torch.device("cpu")
+        order = torch.randperm(len(background), generator=generator_on(cpu, seed), device=cpu)
+        self._background = background[order.to(background.device)]
         self._shifts = np.random.default_rng(seed).random(2).tolist()
 
     def tiles(self, x: Tensor, first_row: int, samples: int) -> Iterator[Tile]:

@@ -1,8 +1,10 @@
 """From labelled rows to a fitted GANDALF: encode, build the network, train."""
 
 import math
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +19,7 @@ from gandalf_explain.data.encoder_fit import fit_encoder, with_target_encoding
 from gandalf_explain.data.stand_ins import stand_in_rows
 from gandalf_explain.data.target import Target
 from gandalf_explain.devices import derive_seed, resolve_device
+from gandalf_explain.errors import InputError, warn
 from gandalf_explain.model.gandalf import GandalfPredictor
 from gandalf_explain.model.history import TrainingHistory, join_histories
 from gandalf_explain.model.members import MemberDraws, member_seeds
@@ -26,6 +29,8 @@ from gandalf_explain.model.settings import Settings, gflu_options, training_plan
 from gandalf_explain.model.training import EpochCallback, Examples, Plan, train
 
 _WIDEST_EMBEDDING = 8
+# Capturing a CUDA graph fails if another thread trains meanwhile, as a Dask worker's may.
+_GPU_TURN = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,24 @@ class Job:
         self, seeds: Sequence[int], device: torch.device, on_epoch: EpochCallback | None = None
     ) -> tuple[GandalfNetwork, TrainingHistory]:
         """Train one member for each seed."""
+        try:
+            with _GPU_TURN if device.type == "cuda" else nullcontext():
+                return self._train(seeds, device, on_epoch)
+        except torch.OutOfMemoryError:
+            raise InputError(
+                f"Training {len(seeds)} members on {len(self.examples.y):,} rows does not fit the "
+                f"memory of {device}. Use fewer members, stages or rows a batch, or --device cpu."
+            ) from None
+        except RuntimeError as error:
+            if not self.plan.mixed_precision:
+                raise
+            warn(f"Mixed precision failed, so training starts again without it: {error}")
+        plain = replace(self, plan=replace(self.plan, mixed_precision=False))
+        return plain.run(seeds, device, on_epoch)
+
+    def _train(
+        self, seeds: Sequence[int], device: torch.device, on_epoch: EpochCallback | None
+    ) -> tuple[GandalfNetwork, TrainingHistory]:
         network = GandalfNetwork(
             **self.network_arguments, n_members=len(seeds), random_state=MemberDraws(seeds)
         )

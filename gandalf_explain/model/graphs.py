@@ -1,11 +1,10 @@
 """Replaying a training step as a CUDA graph, which saves launching its many small kernels."""
 
-import warnings
 from collections.abc import Callable
 
 import torch
 
-from gandalf_explain.errors import GandalfWarning
+from gandalf_explain.errors import warn
 
 _WARM_UP_CALLS = 3
 
@@ -33,10 +32,13 @@ class Replayed:
             with torch.cuda.device(self._device):
                 stream = torch.cuda.Stream()
                 # The outer block restores the stream even when ending a failed capture raises.
-                with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
+                with (
+                    torch.cuda.stream(stream),
+                    torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+                ):
                     self._step()
         except RuntimeError as error:
             message = f"Training goes on without a CUDA graph, and so more slowly: {error}"
-            warnings.warn(message, GandalfWarning, stacklevel=2)
+            warn(message, stacklevel=2)
             return self._step
         return graph.replay

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gandalf_explain.devices import chunk_rows, derive_seed, generator_on
+from gandalf_explain.devices import chunk_rows, derive_seed, generator_on, in_chunks
 from gandalf_explain.errors import InputError
 from gandalf_explain.model.batch import BatchPass
 from gandalf_explain.model.graphs import Replayed
@@ -129,8 +129,9 @@ class Trainer:
 def mean_losses(network: GandalfNetwork, examples: Examples) -> Tensor:
     """Each member's weighted mean loss as it predicts."""
     forward = Forward(network, examples.encoded.dtype)
-    chunks = examples.encoded.split(chunk_rows(examples.y.device, forward.bytes_per_row))
-    outputs = torch.cat([forward(chunk) for chunk in chunks], dim=2)
+    size = chunk_rows(examples.y.device, forward.bytes_per_row)
+    chunks = in_chunks(lambda part: forward(examples.encoded[part]), len(examples.y), size)
+    outputs = torch.cat([chunk for _, chunk in chunks], dim=2)
     losses, _ = losses_and_slopes(outputs, examples.y.expand(len(outputs), -1))
     return (losses * examples.weights).mean(dim=1)
 

@@ -16,6 +16,7 @@ from gandalf_explain.attribution.collect import attribute_block
 from gandalf_explain.attribution.methods import Method
 from gandalf_explain.attribution.stages import split_chunks
 from gandalf_explain.model import training
+from gandalf_explain.model.batch import BatchPass
 from gandalf_explain.model.fitting import prepare
 from gandalf_explain.model.graphs import Replayed
 from gandalf_explain.model.network import GandalfNetwork
@@ -189,6 +190,30 @@ def test_running_out_of_memory_gives_the_same_numbers_in_smaller_chunks(
     assert refused
 
 
+def test_validation_goes_on_in_smaller_chunks(model, case, monkeypatch):
+    refused = limit_memory(monkeypatch, 10)
+    np.testing.assert_allclose(fit(case).history_.validation, model.history_.validation, rtol=1e-5)
+    assert refused
+
+
+def test_training_that_does_not_fit_is_a_clear_error(monkeypatch):
+    limit_memory(monkeypatch, 0)
+    with pytest.raises(ge.InputError, match=r"does not fit the memory.*--device cpu"):
+        fit("regression")
+
+
+def test_mixed_precision_that_fails_gives_the_plain_model_and_a_warning(model, case, monkeypatch):
+    def plain_only(network, rows, dtype):
+        if dtype == torch.bfloat16:
+            raise RuntimeError("no kernel for BFloat16")
+        return BatchPass(network, rows, dtype)
+
+    monkeypatch.setattr(training, "BatchPass", plain_only)
+    with pytest.warns(ge.GandalfWarning, match="Mixed precision failed.*no kernel"):
+        fallen_back = fit(case, mixed_precision=True)
+    np.testing.assert_array_equal(fallen_back.history_.train, model.history_.train)
+
+
 def test_memory_for_not_even_one_row_is_an_error(model, monkeypatch):
     limit_memory(monkeypatch, 0)
     with pytest.raises(torch.OutOfMemoryError):
@@ -235,9 +260,11 @@ def test_a_gpu_predicts_as_the_cpu_does(model, on_gpu):
 @pytest.mark.parametrize("engine", ["native", "captum"])
 @pytest.mark.parametrize("method", [ge.deep_lift, ge.gradient_shap])
 def test_a_gpu_attributes_as_the_cpu_does(model, on_gpu, method, engine):
-    # The devices shuffle a background differently, unless it has one row.
+    # Captum's draws differ between devices, unless the background has one row.
+    background = X[: 1 if engine == "captum" else 20]
     found, expected = (
-        method(each, X[1:40], X[:1], random_state=0, engine=engine) for each in (on_gpu, model)
+        method(each, X[20:60], background, random_state=0, engine=engine)
+        for each in (on_gpu, model)
     )
     np.testing.assert_allclose(found.values, expected.values, atol=1e-3)
 

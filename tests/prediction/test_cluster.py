@@ -7,6 +7,7 @@ import pytest
 
 import gandalf_explain as ge
 from gandalf_explain import cluster
+from gandalf_explain.errors import warn
 from gandalf_explain.prediction.stream import predict
 
 dask = pytest.importorskip("dask")
@@ -73,6 +74,12 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_is_raised(client, tmp_pa
     with pytest.raises(ge.InputError, match="a mistake"):
         list(cluster.ordered_map(mistaken, [1], client))
     assert client.status == "running"
+
+
+def test_a_workers_warning_is_repeated_here_once(client):
+    with pytest.warns(ge.GandalfWarning) as caught:
+        list(cluster.ordered_map(warn, ["slow", "slow", "odd"], client))
+    assert [str(each.message) for each in caught] == ["slow", "odd"]
 
 
 def test_attributions_equal_local_ones_though_a_worker_dies(client, killed, models, parts):
