@@ -29,10 +29,14 @@ class Bench:
     def compare(self, work: Workload, data: Path | None) -> None:
         self.found.shapes[work.table] = self._alone("tables:prepare", work, data)
         self._time_both("training", "training", work)
-        if work is self._sizes.workloads[0]:
+        if sets_targets := work is self._sizes.workloads[0]:
             self._time("members", "training", "ours", work, members=plan.MANY_MEMBERS)
         for method in ("gradient_shap", "deep_lift"):
             self._time_both(method, "attribution", work, method=method)
+            if sets_targets:
+                arguments = work, self._sizes.repeats, self._device, method
+                timing = self._alone("timing:time_batched_peer", *arguments)
+                self.found.timings[work.table, method, "batched peer"] = timing
         self._time_both("ablation", "ablation", work)
 
     def report(self, table: str) -> None:

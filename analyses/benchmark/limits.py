@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -15,12 +15,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+import torch
 
 import gandalf_explain as ge
 from analyses.benchmark import ours, plan
 from analyses.benchmark.plan import Plan, ReportRun
 from analyses.benchmark.tables import Table, synthetic
 from analyses.benchmark.timing import peak_bytes, timed
+from gandalf_explain.model.settings import training_plan
+from gandalf_explain.model.training import Examples, Trainer
 
 _COMMAND = (sys.executable, "-m", "gandalf_explain")
 _MODEL = "growth"
@@ -28,21 +31,25 @@ _MODEL = "growth"
 
 def growth(sizes: Plan, device: str) -> dict[str, float]:
     """How many times as long ten times the rows take. Saves a model for `extra_bytes`."""
-    rows = synthetic(10 * sizes.scaled_training_rows)
+    rows = synthetic(10 * sizes.scaled_explained_rows)
+    model = ours.fit(Table(rows, rows, rows), 1, device)
+    ours.save(model, _MODEL)
 
-    def epoch(count: int) -> Any:
-        return ours.fit(Table(rows.head(count), rows.head(count // 8), rows), 1, device)
+    @cache
+    def trainer(count: int) -> Trainer:
+        cells = torch.randn(count, plan.SYNTHETIC_COLUMNS, device=device)
+        network = ge.GandalfNetwork(**model.network_.arguments, random_state=0).to(device)
+        examples = Examples(cells, cells[:, 0].clone(), torch.ones_like(cells[:, 0]))
+        return Trainer(network, examples, training_plan(model, count), [0])
 
     def explain(method: str, count: int) -> Any:
+        background = rows.head(plan.PAIRED_BACKGROUND)
         return ours.attribution(model, method, rows.head(count), background)[0]()
 
-    model, background = epoch(sizes.scaled_training_rows), rows.head(plan.PAIRED_BACKGROUND)
-    ours.save(model, _MODEL)
-    found = {"training": _tenfold(epoch, sizes.scaled_training_rows, sizes.repeats)}
+    tenfold = partial(_tenfold, repeats=sizes.repeats)
+    found = {"training": tenfold(lambda n: trainer(n).run_epoch(0), sizes.scaled_training_rows)}
     for method in ("gradient_shap", "deep_lift"):
-        found[method] = _tenfold(
-            partial(explain, method), sizes.scaled_explained_rows, sizes.repeats
-        )
+        found[method] = tenfold(partial(explain, method), sizes.scaled_explained_rows)
     return found
 
 
@@ -79,7 +86,7 @@ def large_gpu_seconds(rows: int) -> float:
 
 
 def _noise(model: Any, rows: int) -> pd.DataFrame:
-    cells = np.random.default_rng(0).standard_normal((model.n_features_in_, rows))
+    cells = np.random.default_rng(0).standard_normal((model.n_features_in_, rows), np.float32)
     return pd.DataFrame(cells.T, columns=model.feature_names_in_, copy=False)
 
 

@@ -103,6 +103,19 @@ def _comparison(found: Findings, work: Workload) -> Iterator[str]:
     names = ["Step", "Seconds", "Peer's seconds", "Speed-up", "Peak memory"]
     rows = [*(_step(found, work.table, step) for step in steps), total]
     yield markdown_table([*names, "Share of the matrix rate", "Quality"], rows)
+    if batched := [*_against_batches(found, work.table)]:
+        yield (
+            "The peer's times above are for one call, as pytorch_tabular makes it. A loop of one's "
+            f"own can hand Captum a few rows at a time. At the best of {plan.PEER_BATCHES} rows:"
+        )
+        yield markdown_table(["Step", "Peer's seconds", "Speed-up"], batched)
+
+
+def _against_batches(found: Findings, table: str) -> Iterator[list[str]]:
+    for step in plan.STEPS:
+        if batched := found.timings.get((table, step, "batched peer")):
+            ratio = batched.seconds / found.timings[table, step, "ours"].seconds
+            yield [LABELS[step], _seconds(batched), f"{ratio:.1f}×"]
 
 
 def _step(found: Findings, table: str, step: str) -> list[str]:
@@ -157,9 +170,10 @@ def _growth(found: Findings) -> str:
     )
     return (
         f"These use one member on {plan.SYNTHETIC_COLUMNS} synthetic columns. The growth in time, "
-        f"under Targets, compares a one-epoch `fit` of {trained:,} and {10 * trained:,} rows, and "
+        f"under Targets, compares a training epoch on {trained:,} and {10 * trained:,} rows, and "
         f"attribution of {explained:,} and {10 * explained:,}. Each repeat sets one large run "
         "against the mean of ten small ones around it. Extra memory is the resident peak "
         "on the CPU, less the memory in use before the call and the arrays returned. It is "
-        "measured with two samples a row, since samples are worked in tiles of a fixed size.\n\n"
+        "measured on a float32 table with two samples a row, since samples are worked in tiles of "
+        "a fixed size.\n\n"
     ) + markdown_table(["Method", "Rows", "Extra memory"], rows)

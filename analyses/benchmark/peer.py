@@ -82,14 +82,19 @@ class _RawOutput(nn.Module):
         return outputs.diff(dim=1)[:, 0] if outputs.shape[1] == 2 else outputs[:, 0]
 
 
-def attribution(model: Any, method: str, rows: pd.DataFrame, background: pd.DataFrame) -> Any:
+def attribution(
+    model: Any, method: str, rows: pd.DataFrame, background: pd.DataFrame, batch: int = 0
+) -> Any:
     """The work to time, and a function that gives the completeness error of its result."""
     network, x, b = _RawOutput(model.model), _inputs(model, rows), _inputs(model, background)
 
-    def work() -> Tensor:
+    def attribute(part: Tensor) -> Tensor:
         if method == "deep_lift":
-            return DeepLiftShap(network).attribute(x, b).detach()
-        return GradientShap(network).attribute(x, b, n_samples=SAMPLES).detach()
+            return DeepLiftShap(network).attribute(part, b).detach()
+        return GradientShap(network).attribute(part, b, n_samples=SAMPLES).detach()
+
+    def work() -> Tensor:
+        return torch.cat([attribute(part) for part in x.split(batch or len(x))])
 
     @torch.no_grad()
     def error(values: Tensor) -> float:

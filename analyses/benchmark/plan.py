@@ -11,6 +11,7 @@ LEARNING_RATE = 5e-3
 SAMPLES = 64
 SAMPLED_BACKGROUND = 1_000
 PAIRED_BACKGROUND = 32
+PEER_BATCHES = (32, 128, 512)
 MANY_MEMBERS = 8
 SYNTHETIC_COLUMNS = 50
 TARGET = "target"
@@ -114,7 +115,7 @@ class ReportRun:
 
 @dataclass
 class Findings:
-    """`timings` is keyed by table, step and side: "ours" or "peer"."""
+    """`timings` is keyed by table, step and side: "ours", "peer" or "batched peer"."""
 
     plan: Plan
     machine: Machine

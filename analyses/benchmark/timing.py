@@ -77,17 +77,28 @@ def time_training(side: str, work: Workload, repeats: int, device: str, **option
     return Timing(seconds, peak, score, passes * forward_flop(len(table.columns)))
 
 
-def time_attribution(side: str, work: Workload, repeats: int, device: str, method: str) -> Timing:
+def time_attribution(
+    side: str, work: Workload, repeats: int, device: str, method: str, **options: int
+) -> Timing:
     tool, table = _tool(side), Table.load(work.table)
     model, rows = tool.load(work.table, device), table.test.head(work.explained_rows)
     sampled = method == "gradient_shap"
     background = table.train.head(plan.SAMPLED_BACKGROUND if sampled else plan.PAIRED_BACKGROUND)
     np.random.seed(0)  # noqa: NPY002  Captum draws from the global generator.
     tool.attribution(model, method, rows.head(10), background)[0]()
-    attribute, error = tool.attribution(model, method, rows, background)
+    attribute, error = tool.attribution(model, method, rows, background, **options)
     seconds, result = timed(attribute, repeats)
     passes = len(rows) * (2 * plan.SAMPLES if sampled else len(background) + 1)
     return Timing(seconds, peak_bytes(), error(result), passes * forward_flop(len(table.columns)))
+
+
+def time_batched_peer(work: Workload, repeats: int, device: str, method: str) -> Timing:
+    """Captum at the batch size that suits it best."""
+    tried = (
+        time_attribution("peer", work, repeats, device, method, batch=rows)
+        for rows in plan.PEER_BATCHES
+    )
+    return min(tried, key=lambda timing: timing.seconds)
 
 
 def time_ablation(side: str, work: Workload, repeats: int, device: str) -> Timing:

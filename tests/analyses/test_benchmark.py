@@ -26,6 +26,7 @@ def found():
     timings = {("pol", step, "ours"): ours for step in plan.STEPS}
     timings |= {("pol", step, "peer"): peer for step in plan.STEPS}
     timings["pol", "members", "ours"] = replace(ours, repeats=(4.0,))
+    timings["pol", "deep_lift", "batched peer"] = replace(peer, repeats=(3.0,))
     return Findings(
         plan.SMOKE,
         Machine("a processor", "cpu", 2, 1e10, {"torch": "2"}),
@@ -53,6 +54,7 @@ def test_targets_are_met_or_missed_by_the_numbers(found):
 def test_the_page_gives_medians_and_claims_no_gpu(found):
     text = page.markdown(found)
     assert "| Training | 1 (0.5 to 9) | 6 (6 to 6) | 6.0× | 100 MB / 1,000 MB | 50% / 8% |" in text
+    assert "| DeepLIFT | 3 (3 to 3) | 3.0× |" in text
     assert text.count("| not measured |") == 2
     on_gpu = replace(found, machine=replace(found.machine, device="cuda"), large_gpu_seconds=4.0)
     assert [each.met for each in targets.outcomes(on_gpu)[-2:]] == [False, True]

@@ -16,4 +16,4 @@ def test_the_calibration_judges_planted_masks_on_a_trained_model(monkeypatch):
 def test_the_leak_study_counts_a_planted_leak(tmp_path):
     table, y, _ = make_synthetic("linear", n_rows=300, random_state=0)
     table.assign(y=y).to_csv(tmp_path / "plain.csv", index=False)
-    assert leak_check.measure(tmp_path / "plain.csv", "y", seeds=1) == "| plain.csv | 0 |  | 1 |"
+    assert leak_check.measure(tmp_path / "plain.csv", "y", seeds=1) == ["plain.csv", 0, "", 1]
