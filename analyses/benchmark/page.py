@@ -104,9 +104,10 @@ def _comparison(found: Findings, work: Workload) -> Iterator[str]:
     rows = [*(_step(found, work.table, step) for step in steps), total]
     yield markdown_table([*names, "Share of the matrix rate", "Quality"], rows)
     if batched := [*_against_batches(found, work.table)]:
+        sizes = ", ".join(map(str, plan.PEER_BATCHES))
         yield (
             "The peer's times above are for one call, as pytorch_tabular makes it. A loop of one's "
-            f"own can hand Captum a few rows at a time. At the best of {plan.PEER_BATCHES} rows:"
+            f"own can hand Captum a few rows at a time. At the best of {sizes} rows:"
         )
         yield markdown_table(["Step", "Peer's seconds", "Speed-up"], batched)
 

@@ -140,9 +140,9 @@ def test_curves_are_judged_by_their_normalised_heights():
         curve("xgboost", "xgboost_total_gain", *good),
     ]
     claims = ablation.page({"curves": pd.concat(lines, ignore_index=True)}).claims
-    verdicts = [FAILS, HOLDS, FAILS, *[NOT_RUN] * 3, *[HOLDS] * 3, NOT_RUN]
+    verdicts = [FAILS, HOLDS, FAILS, FAILS, *[NOT_RUN] * 4, *[HOLDS] * 4, NOT_RUN]
     assert [claim.verdict for claim in claims] == verdicts
-    assert float(claims[6].ours.split()[0]) == pytest.approx(50, abs=1)
+    assert float(claims[8].ours.split()[0]) == pytest.approx(50, abs=1)
 
 
 def test_a_quoted_squared_error_is_compared_as_r2():

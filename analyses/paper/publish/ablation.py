@@ -106,6 +106,13 @@ def _claims(normalised: pd.DataFrame, model: str) -> Iterator[Claim]:
             morf[f"xgboost xgboost_{kind}"] - morf[masks],
             _COMPARABLE_POINTS,
         )
+    yield as_good(
+        f"{name}: LeRF stays as high as XGBoost's by total gain, "
+        f"within {_COMPARABLE_POINTS} points",
+        NOT_IN_PAPER,
+        lerf[masks] - lerf["xgboost xgboost_total_gain"],
+        _COMPARABLE_POINTS,
+    )
 
 
 def _wiring_claim(curves: pd.DataFrame) -> Claim:

@@ -41,7 +41,7 @@ Models have default settings, where the paper's are tuned. The paper explains on
 
 Relevance is a method's mean magnitude on test rows, kept for its top 25 columns. The paper's \
 baseline scores "XGBoost's importance" against attributions of GANDALF, a different model. It \
-does not say which importance: mean gain is XGBoost's default, and total gain is the stronger. \
+does not say which importance: mean gain is XGBoost's default, and total gain is often better. \
 The fair baselines score each against XGBoost's own TreeSHAP. Verdicts compare the mean NDCG over \
 K = 1, 5, 10, 15, 25 and 50 on the tables without categories, as in the paper. NDCG measures \
 agreement, not truth."""

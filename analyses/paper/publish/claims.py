@@ -95,4 +95,5 @@ def _described(found: pd.DataFrame) -> str:
     spread = f" ± {found['mean'].std():.2f}" if len(found) > 1 else ""
     words = {1: "ahead", 0: "level", -1: "behind"}
     counts = ", ".join(f"{(found['standing'] == at).sum()} {word}" for at, word in words.items())
-    return f"{found['mean'].mean():+.2f}{spread} points; tables: {counts}"
+    positive = f"above zero on {(found['mean'] > 0).sum()} of {len(found)} tables"
+    return f"{found['mean'].mean():+.2f}{spread} points, {positive}; {counts}"

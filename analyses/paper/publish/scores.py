@@ -174,12 +174,15 @@ def _size_claims() -> Iterator[Claim]:
 
 
 def _papers_lead(points: pd.DataFrame, rivals: list[str]) -> str:
-    quoted = QUOTED.loc[points.index.get_level_values("table").unique()]
-    lead = quoted["GANDALF"] - quoted[rivals].max(axis=1)
-    if lead.empty:
+    quoted = QUOTED.loc[[*tables_of(TABULAR_BENCHMARK)]]
+    leads = quoted["GANDALF"] - quoted[rivals].max(axis=1)
+    were_run = leads.index.isin(points.index.get_level_values("table"))
+    same, others = leads[were_run], leads[~were_run]
+    if same.empty:
         return "Table 3"
-    ahead = f"ahead on {(lead > 0).sum()} of {len(lead)}"
-    return f"Table 3, same tables: {lead.mean():+.2f} points, {ahead}"
+    ahead = f"ahead on {(same > 0).sum()} of {len(same)}"
+    rest = f"; its other {len(others)} tables: {others.mean():+.2f}" if len(others) else ""
+    return f"Table 3, same tables: {same.mean():+.2f} points, {ahead}{rest}"
 
 
 def _targets(points: pd.DataFrame) -> pd.DataFrame:

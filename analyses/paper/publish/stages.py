@@ -75,7 +75,7 @@ def _table(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _draw(networks: pd.DataFrame, masks: pd.DataFrame) -> Figure:
-    figure, axes = panels("Stage masks; the informative columns are outlined", 2, 2, 6)
+    figure, axes = panels("Stage masks; the informative columns are outlined", 2, 2, 6.4)
     cases = masks.groupby(["table", "masking"], sort=False)
     for ax, ((kind, masking), own) in zip(axes, cases, strict=False):
         grid = own.pivot(index="stage", columns="column", values="mask")
@@ -84,5 +84,5 @@ def _draw(networks: pd.DataFrame, masks: pd.DataFrame) -> Figure:
         ax.legend_ = None
         ax.texts[-1].remove()  # the footnote, which the caption replaces
         runs = networks[(networks["table"] == kind) & (networks["masking"] == masking)]
-        ax.set_title(f"{kind}, masking={masking}: {_rate(runs)} networks recover the truth")
+        ax.set_title(f"{kind}, masking={masking}\n{_rate(runs)} networks recover the truth")
     return figure
