@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from gandalf_explain.model.threads import THREAD_SHARE
+
 _MINUS_ONE = torch.tensor(-1.0, device="cpu")
-# PyTorch's element-wise loops give a thread at least this many numbers, and take up to this many
-# in one vector step.
-_THREAD_SHARE, _VECTOR_STEP = 32_768, 64
+# PyTorch's element-wise loops take up to this many numbers in one vector step.
+_VECTOR_STEP = 64
 
 
 class Activations:
@@ -41,7 +42,7 @@ class Activations:
 
 def _without_leftovers(count: int) -> int:
     while True:
-        threads = max(1, min(torch.get_num_threads(), math.ceil(count / _THREAD_SHARE)))
+        threads = max(1, min(torch.get_num_threads(), math.ceil(count / THREAD_SHARE)))
         if not (missing := -count % (threads * _VECTOR_STEP)):
             return count
         count += missing

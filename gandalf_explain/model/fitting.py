@@ -26,6 +26,7 @@ from gandalf_explain.model.members import MemberDraws, member_seeds
 from gandalf_explain.model.network import GandalfNetwork, join_members
 from gandalf_explain.model.rows import Rows, target_scale
 from gandalf_explain.model.settings import Settings, gflu_options, training_plan
+from gandalf_explain.model.threads import threads_for
 from gandalf_explain.model.training import EpochCallback, Examples, Plan, train
 
 _WIDEST_EMBEDDING = 8
@@ -71,7 +72,9 @@ class Job:
         network.embeddings.normalise_under(self.slot_shares, network.gflu.masking == "all")
         network.to(device)
         validation = self.validation and self.validation.to(device)
-        history = train(network, self.examples.to(device), validation, self.plan, seeds, on_epoch)
+        examples, batch = self.examples.to(device), min(self.plan.batch_size, len(self.examples.y))
+        with threads_for(len(seeds) * 2 * network.gflu.hidden_width * batch, device):
+            history = train(network, examples, validation, self.plan, seeds, on_epoch)
         network.embeddings.settle()
         return network.eval(), history
 

@@ -7,6 +7,7 @@ import torch
 from gandalf_explain import GandalfClassifier, GandalfRegressor, make_synthetic
 from gandalf_explain.model.activations import Activations
 from gandalf_explain.model.masks import MASK_FUNCTIONS
+from gandalf_explain.model.training import Trainer
 
 
 @pytest.fixture
@@ -31,13 +32,32 @@ def test_a_member_alone_equals_itself_among_others(one_thread, classes, masking)
 
 @pytest.mark.parametrize("mask_function", MASK_FUNCTIONS)
 def test_members_on_two_threads_equal_one_on_a_single_thread(one_thread, mask_function):
-    X, y, _ = make_synthetic("linear", n_noise=15, n_rows=301, random_state=0)
+    X, y, _ = make_synthetic("linear", n_noise=15, n_rows=2_001, random_state=0)
     options = {"mask_function": mask_function, "n_stages": 3, "max_epochs": 2, "device": "cpu"}
     alone = GandalfRegressor(n_members=1, random_state=0, **options).fit(X, y).network_
     torch.set_num_threads(2)
     together = GandalfRegressor(n_members=4, random_state=0, **options).fit(X, y).network_
     for name, weights in alone.state_dict().items():
         assert torch.equal(weights[0], together.state_dict()[name][0]), name
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="the limit is OpenMP's")
+@pytest.mark.parametrize(("batch_size", "expected"), [(32, 1), (256, 2)])
+def test_only_small_steps_keep_to_one_thread_and_the_setting_survives(
+    one_thread, monkeypatch, batch_size, expected
+):
+    X, y, _ = make_synthetic("linear", n_rows=400, random_state=0)
+    seen = []
+
+    def interrupted(*_):
+        seen.append(torch.get_num_threads())
+        raise KeyboardInterrupt
+
+    torch.set_num_threads(2)
+    monkeypatch.setattr(Trainer, "run_epoch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        GandalfRegressor(batch_size=batch_size, device="cpu").fit(X, y)
+    assert (seen, torch.get_num_threads()) == ([expected], 2)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
