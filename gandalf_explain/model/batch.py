@@ -83,12 +83,13 @@ class _Stages:
         self._gates, self._candidate = gates, candidate
         self._weights = StageWeights.each(gates, candidate)
         self._trace = Trace(self._weights, rows, keep=True)
-        self._walk = Walk(self._weights, 1, rows, keep=True)
-        # All stages share one product for each kind of weight, which threads can split.
-        width, seen = candidate.shape[2], self._trace.operands.flatten(0, 1).mT
-        self._for_gates, self._for_candidate = seen[..., :-width], seen[..., width:]
-        self._at_gates = self._walk.at_gates.flatten(0, 1).flatten(2)
-        self._at_candidate = self._walk.at_candidate.flatten(0, 1).flatten(2)
+        self._walk = Walk(self._weights, 1, rows)
+        self._by_gates, self._by_candidate = (
+            each.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+            for each in (gates, candidate)
+        )
+        parts = zip(self._trace.stages, self._by_gates, self._by_candidate, strict=True)
+        self._products = [(s.for_gates.mT, g, s.for_candidate.mT, c) for s, g, c in parts]
 
     def forward(
         self, kept: Tensor | None, start: Tensor, x: Tensor, gates: Tensor, candidate: Tensor
@@ -104,16 +105,14 @@ class _Stages:
         signal = self._walk.signal[:, :, 0].copy_(at_last)
         by_x = None if x_shape is None else signal.new_zeros(x_shape)
         for n, at_gates, at_candidate in self._walk.back(self._trace.stages.__getitem__, kept):
+            for_gates, by_gates, for_candidate, by_candidate = self._products[n]
+            torch.bmm(at_gates, for_gates, out=by_gates)
+            torch.bmm(at_candidate, for_candidate, out=by_candidate)
             if by_x is not None:
                 into = by_x[n] if by_x.dim() == 4 else by_x
                 into.baddbmm_(self._weights[n].gates_to_x, at_gates)
                 into.baddbmm_(self._weights[n].candidate_to_x, at_candidate)
-        by_gates = torch.bmm(self._at_gates, self._for_gates)
-        by_candidate = torch.bmm(self._at_candidate, self._for_candidate)
-        return signal, by_x, self._by_member(by_gates), self._by_member(by_candidate)
-
-    def _by_member(self, by_stage: Tensor) -> Tensor:
-        return by_stage.unflatten(0, (len(self._weights), -1)).transpose(0, 1)
+        return signal, by_x, self._by_gates.transpose(0, 1), self._by_candidate.transpose(0, 1)
 
 
 class _Head:

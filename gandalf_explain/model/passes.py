@@ -133,7 +133,7 @@ class Trace:
         like, held = weights[0].candidate, len(weights) if keep else 1
         members, width, seen = like.shape
         self._weights, self.rows = weights, rows
-        self.operands = operands = like.new_empty(held, members, width + seen, rows)
+        operands = like.new_empty(held, members, width + seen, rows)
         operands[:, :, seen - 1] = 1.0
         self._inputs = operands[:, :, width : seen - 1]
         views = [Stage(each, width) for each in operands]
@@ -155,24 +155,16 @@ class Trace:
 
 
 class Walk:
-    """Reusable buffers for a backward pass, each members × features × outputs × rows.
+    """Reusable buffers for a backward pass, each members × features × outputs × rows."""
 
-    `at_gates` and `at_candidate` lead with a stage axis. Unless `keep`, all stages share one set.
-    """
-
-    def __init__(
-        self, weights: Sequence[StageWeights], outputs: int, rows: int, keep: bool = False
-    ) -> None:
+    def __init__(self, weights: Sequence[StageWeights], outputs: int, rows: int) -> None:
         self._weights, like = weights, weights[0].candidate
-        (members, width, _), held = like.shape, len(weights) if keep else 1
-        self.signal, self._at_product = like.new_empty(2, members, width, outputs, rows)
-        self.at_gates = like.new_empty(held, members, 2 * width, outputs, rows)
-        self.at_candidate = like.new_empty(held, members, width, outputs, rows)
+        members, width, _ = like.shape
+        self.signal, self._at_candidate, self._at_product = like.new_empty(
+            3, members, width, outputs, rows
+        )
+        self._at_gates = like.new_empty(members, 2 * width, outputs, rows)
         self._gap = like.new_empty(members, width, 1, rows)
-        self._views = [
-            (gates, *gates.chunk(2, dim=1), candidate, gates.flatten(2), candidate.flatten(2))
-            for gates, candidate in zip(self.at_gates, self.at_candidate, strict=True)
-        ] * (len(weights) // held)
 
     def back(
         self, slopes: Callable[[int], Slopes], kept: Tensor | None = None
@@ -180,13 +172,14 @@ class Walk:
         """Carry `signal` in place from the last state to the first.
 
         Yields each stage from the last, with the signals at its gates and its candidate before
-        their activations, as members × features × (outputs · rows).
+        their activations, as members × features × (outputs · rows). The next overwrites them.
         """
-        signal, at_product = self.signal, self._at_product
-        flat, flat_product = signal.flatten(2), at_product.flatten(2)
+        buffers = self.signal, self._at_gates, self._at_candidate, self._at_product
+        signal, at_gates, at_candidate, at_product = buffers
+        flat, flat_gates, flat_candidate, flat_product = (each.flatten(2) for each in buffers)
+        at_update, at_reset = at_gates.chunk(2, dim=1)
         for n in reversed(range(len(self._weights))):
             weights, stage = self._weights[n], slopes(n)
-            at_gates, at_update, at_reset, at_candidate, flat_gates, flat_candidate = self._views[n]
             if kept is not None:
                 signal.mul_(kept[n])
             torch.mul(signal, stage.gap(self._gap), out=at_update)
