@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,10 @@ class Bench:
 
     def compare(self, work: Workload, data: Path | None) -> None:
         self.found.shapes[work.table] = self._alone("tables:prepare", work, data)
-        self._time_both("training", "training", work)
         if sets_targets := work is self._sizes.workloads[0]:
-            self._time("members", "training", "ours", work, members=plan.MANY_MEMBERS)
+            self._train_in_turns(work)
+        else:
+            self._time_both("training", "training", work)
         for method in ("gradient_shap", "deep_lift"):
             self._time_both(method, "attribution", work, method=method)
             if sets_targets:
@@ -55,6 +57,20 @@ class Bench:
         capped = "large.csv", "quick", "cpu", plan.MEMORY_CAP
         found.large_report = self._alone("limits:run_report", *capped)
         found.heavy_in_help = self._alone("limits:heavy_in_help")
+
+    def _train_in_turns(self, work: Workload) -> None:
+        """Training lasts long enough for a machine's speed to drift, so the sides take turns."""
+        runs: list[tuple[str, str, dict[str, int]]] = [
+            ("training", "peer", {}),
+            ("training", "ours", {}),
+            ("members", "ours", {"members": plan.MANY_MEMBERS}),
+        ]
+        for _ in range(self._sizes.repeats):
+            for step, side, options in runs:
+                timing = self._alone("timing:time_training", side, work, 1, self._device, **options)
+                if earlier := self.found.timings.get((work.table, step, side)):
+                    timing = replace(timing, repeats=earlier.repeats + timing.repeats)
+                self.found.timings[work.table, step, side] = timing
 
     def _time_both(self, step: str, timer: str, work: Workload, **options: Any) -> None:
         for side in ("peer", "ours"):

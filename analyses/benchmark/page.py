@@ -29,7 +29,8 @@ between the attributions' sum and the output minus its background mean, relative
 correlation with the target. The peer goes through pytorch_tabular's `predict`. Quality is the \
 area between the curves, which differs by the draws alone, as the network is again the same.
 - **Time** is the median of the repeats after a warm-up, with the range in brackets. The two \
-sides of a step run one after the other, so that they meet the machine in the same state. Each \
+sides of a step run one after the other, so that they meet the machine in the same state, and \
+in training on the first table they take turns at every repeat. Each \
 measurement has its own process, and **peak memory** is that process's resident peak, imports \
 included and GPU memory not.
 - **Share of the matrix rate** is the operations of the matrix products that the work needs, \
