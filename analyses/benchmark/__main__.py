@@ -40,6 +40,7 @@ class Bench:
                 timing = self._alone("timing:time_batched_peer", *arguments)
                 self.found.timings[work.table, method, "batched peer"] = timing
         self._time_both("ablation", "ablation", work)
+        self._keep_best_rate()
 
     def report(self, table: str) -> None:
         arguments = f"{table}.parquet", self._sizes.effort, self._device
@@ -57,6 +58,11 @@ class Bench:
         capped = "large.csv", "quick", "cpu", plan.MEMORY_CAP
         found.large_report = self._alone("limits:run_report", *capped)
         found.heavy_in_help = self._alone("limits:heavy_in_help")
+
+    def _keep_best_rate(self) -> None:
+        """One reading may fall in a slow moment, and would inflate every share of it."""
+        again = self._alone("timing:describe_machine", self._device)
+        self.found.machine = max(self.found.machine, again, key=lambda machine: machine.rate)
 
     def _train_in_turns(self, work: Workload) -> None:
         """Training lasts long enough for a machine's speed to drift, so the sides take turns."""

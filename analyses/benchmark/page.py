@@ -34,7 +34,8 @@ in training on the first table they take turns at every repeat. Each \
 measurement has its own process, and **peak memory** is that process's resident peak, imports \
 included and GPU memory not.
 - **Share of the matrix rate** is the operations of the matrix products that the work needs, \
-divided by the time, as a share of the rate above."""
+divided by the time, as a share of the rate above. That rate is the best of the readings taken \
+at the start and after each table."""
 
 
 def markdown(found: Findings) -> str:
