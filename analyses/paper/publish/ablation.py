@@ -9,15 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, as_good, better, by_split
-from analyses.paper.publish.page import (
-    EXPLAINED_MODELS,
-    Frames,
-    Page,
-    Picture,
-    legend_below,
-    panels,
-    summary,
-)
+from analyses.paper.publish.explained import EXPLAINED_MODELS, GAINS, in_paper
+from analyses.paper.publish.page import Frames, Page, Picture, legend_below, panels, summary
 from analyses.paper.quoted import QUOTED, is_numeric
 from gandalf_explain.plots.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, RED, Pen
 
@@ -88,22 +81,19 @@ def _heights(normalised: pd.DataFrame, order: str) -> pd.DataFrame:
 
 
 def _claims(normalised: pd.DataFrame, model: str) -> Iterator[Claim]:
-    def source(words: str) -> str:
-        return words if model == "single" else NOT_IN_PAPER
-
     morf, lerf = _heights(normalised, "morf"), _heights(normalised, "lerf")
     name, masks = EXPLAINED_MODELS[model], f"{model} mask"
     yield better(
         f"{name}: in the masks' order, MoRF falls faster than LeRF",
-        source("Figs. 7 and 10: a sharp fall, against a slower one"),
+        in_paper(model, "Figs. 7 and 10: a sharp fall, against a slower one"),
         lerf[masks] - morf[masks],
     )
-    for kind, gain in (("gain", "mean gain"), ("total_gain", "total gain")):
+    for kind, gain in GAINS.items():
         yield as_good(
             f"{name}: MoRF falls as fast as XGBoost's by {gain}, "
             f"within {_COMPARABLE_POINTS} points",
-            source("Fig. 9: comparable to XGBoost's importance"),
-            morf[f"xgboost xgboost_{kind}"] - morf[masks],
+            in_paper(model, "Fig. 9: comparable to XGBoost's importance"),
+            morf[f"xgboost {kind}"] - morf[masks],
             _COMPARABLE_POINTS,
         )
     yield as_good(

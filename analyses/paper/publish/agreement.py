@@ -8,16 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, as_good, better, by_split
-from analyses.paper.publish.page import (
-    EXPLAINED_MODELS,
-    Frames,
-    Page,
-    Picture,
-    legend_below,
-    panels,
-    summary,
-)
+from analyses.paper.publish.claims import Claim, as_good, better, by_split
+from analyses.paper.publish.explained import EXPLAINED_MODELS, GAINS, in_paper
+from analyses.paper.publish.page import Frames, Page, Picture, legend_below, panels, summary
 from analyses.paper.quoted import is_numeric
 from gandalf_explain.plots.style import BLUE, GREEN, MUTED, ORANGE, PURPLE, RED, Pen
 
@@ -86,25 +79,22 @@ def _claims(rows: pd.DataFrame, model: str) -> Iterator[Claim]:
         means = _means(rows, model, reference)
         return 100 * (means["mask"] - means[rival])
 
-    def source(words: str) -> str:
-        return words if model == "single" else NOT_IN_PAPER
-
     name = f"{EXPLAINED_MODELS[model]}: the masks"
-    rivals = [*(("gain", reference) for reference in _REFERENCES), ("total_gain", "gradient_shap")]
+    rivals = [*product(["xgboost_gain"], _REFERENCES), ("xgboost_total_gain", "gradient_shap")]
     for kind, reference in rivals:
-        gain = "mean gain" if kind == "gain" else "total gain"
+        gain = GAINS[kind]
         yield better(
             f"{name} agree with {_REFERENCES[reference]} consistently better than {gain} does",
-            source("Fig. 7: consistently higher than XGBoost's importance"),
-            lead(f"xgboost_{kind}", reference),
+            in_paper(model, "Fig. 7: consistently higher than XGBoost's importance"),
+            lead(kind, reference),
             consistently=True,
         )
-    for kind, gain in (("gain", "mean gain"), ("total_gain", "total gain")):
+    for kind, gain in GAINS.items():
         yield as_good(
             f"{name} match GradientSHAP as well as {gain} matches TreeSHAP, within {_TOLERANCE} "
             "points",
-            source("Section 4.6.2: at least as good as XGBoost's importance"),
-            lead(f"fair xgboost_{kind}"),
+            in_paper(model, "Section 4.6.2: at least as good as XGBoost's importance"),
+            lead(f"fair {kind}"),
             _TOLERANCE,
         )
 

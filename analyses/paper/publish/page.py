@@ -11,11 +11,6 @@ from matplotlib.figure import Figure
 from analyses.paper.publish.claims import Claim
 
 Frames = Mapping[str, pd.DataFrame]
-EXPLAINED_MODELS = {
-    "single": "One network, `gates`",
-    "gates": "Four members, `gates`",
-    "all": "Four members, `all`",
-}
 
 
 @dataclass(frozen=True)
