@@ -119,9 +119,10 @@ class _Source:
         for rows in self._slices(max(1, _TYPED_CELLS // len(self._codebook.names))):
             values = self._codebook.values(rows[list(self._schema.names)])
             self.unseen += self._codebook.unseen_counts(values)
+            kept = rows[self.keep]
             for first in range(0, len(rows), size):
                 chunk = values[first : first + size].clone()  # A view would travel with the rest.
-                self.kept.append(rows[self.keep].iloc[first : first + size])
+                self.kept.append(kept.iloc[first : first + size])
                 yield self.rows, chunk
                 self.rows += len(chunk)
 
