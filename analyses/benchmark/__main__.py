@@ -80,12 +80,9 @@ class Bench:
 
     def _time_both(self, step: str, timer: str, work: Workload, **options: Any) -> None:
         for side in ("peer", "ours"):
-            self._time(step, timer, side, work, **options)
-
-    def _time(self, step: str, timer: str, side: str, work: Workload, **options: Any) -> None:
-        arguments = side, work, self._sizes.repeats, self._device
-        timing = self._alone(f"timing:time_{timer}", *arguments, **options)
-        self.found.timings[work.table, step, side] = timing
+            arguments = side, work, self._sizes.repeats, self._device
+            timing = self._alone(f"timing:time_{timer}", *arguments, **options)
+            self.found.timings[work.table, step, side] = timing
 
     def _alone(self, function: str, *arguments: Any, **options: Any) -> Any:
         start = time.perf_counter()

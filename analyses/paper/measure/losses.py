@@ -22,10 +22,8 @@ def change_setting(lab: Lab, table: str, split: int, **change: Any) -> Numbers:
 
 def sweep_architecture(lab: Lab, table: str, split: int, trials: int) -> Numbers:
     """Single networks with random stages, dropout and sparsity. Each table has its own draws."""
-    fold, space = (
-        lab.fold(table, split),
-        gandalf_space(Settings(), ["learning_rate", "weight_decay"]),
-    )
+    fold = lab.fold(table, split)
+    space = gandalf_space(Settings(), ["learning_rate", "weight_decay"])
     rng = np.random.default_rng([zlib.crc32(table.encode()), split])
     outcomes = []
     for number in range(1, trials + 1):
