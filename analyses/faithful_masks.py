@@ -20,7 +20,7 @@ from sklearn.model_selection import train_test_split
 
 import gandalf_explain as ge
 from analyses.markdown import frame_table
-from gandalf_explain.progress import track
+from gandalf_explain.core.progress import track
 
 TABLES = {
     "pol": ge.GandalfClassifier,

@@ -19,9 +19,9 @@ from scipy import stats
 
 import gandalf_explain as ge
 from analyses.markdown import markdown_table
+from gandalf_explain.adapters.held_out import held_out
+from gandalf_explain.core.progress import track
 from gandalf_explain.evaluation.column_tests import column_tests
-from gandalf_explain.evaluation.held_out import held_out
-from gandalf_explain.progress import track
 
 FDR = 0.1
 TRAIN_ROWS, TEST_ROWS = 1_000, 500

@@ -12,13 +12,13 @@ import pandas as pd
 import torch
 
 from analyses.markdown import markdown_table
+from gandalf_explain.checks.leak import check_leak
+from gandalf_explain.core.progress import track
 from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.reading.table import load_table
+from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.split import split_rows
+from gandalf_explain.data.table import load_table
 from gandalf_explain.data.target import Target
-from gandalf_explain.evaluation.checks.leak import check_leak
-from gandalf_explain.model.rows import Rows
-from gandalf_explain.progress import track
 
 TARGETS = {
     "raw/bike-sharing-daily.csv": "cnt",

@@ -16,16 +16,16 @@ from scipy import special
 
 import gandalf_explain as ge
 from analyses.markdown import markdown_table
-from gandalf_explain.attribution.results import StageMasks
+from gandalf_explain.core.progress import track
+from gandalf_explain.data.samples import Rows
 from gandalf_explain.evaluation.ablation import ablate
 from gandalf_explain.evaluation.ndcg import ndcg_table
 from gandalf_explain.evaluation.removal import fit_removal
-from gandalf_explain.evaluation.results.scores import Scores
 from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.verdict import judge_masks
-from gandalf_explain.model.predictor import Predictor
-from gandalf_explain.model.rows import Rows
-from gandalf_explain.progress import track
+from gandalf_explain.model import Predictor
+from gandalf_explain.results.attributions import StageMasks
+from gandalf_explain.results.scores import Scores
 
 STATUSES = ["supported", "weak", "unsupported", "no_signal"]
 ROWS, RARE_ROWS, EXPLAINED_ROWS = 2_500, 10_000, 250

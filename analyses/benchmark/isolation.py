@@ -4,7 +4,7 @@ import os
 import pkgutil
 from typing import Any
 
-from gandalf_explain import progress
+from gandalf_explain.core import progress
 
 
 def call(folder: str, function: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -22,8 +22,8 @@ from analyses.benchmark import ours, plan
 from analyses.benchmark.plan import Plan, ReportRun
 from analyses.benchmark.tables import Table, synthetic
 from analyses.benchmark.timing import peak_bytes, timed
-from gandalf_explain.model.settings import training_plan
-from gandalf_explain.model.training import Examples, Trainer
+from gandalf_explain.gandalf.settings import training_plan
+from gandalf_explain.gandalf.training import Examples, Trainer
 
 _COMMAND = (sys.executable, "-m", "gandalf_explain")
 _MODEL = "growth"

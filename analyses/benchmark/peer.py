@@ -19,7 +19,7 @@ from torch import Tensor, nn
 import gandalf_explain as ge
 from analyses.benchmark.plan import BATCH, HEAD, LEARNING_RATE, SAMPLES, STAGES, TARGET
 from analyses.benchmark.tables import Table
-from gandalf_explain.evaluation.ablation_steps import Steps
+from gandalf_explain.evaluation.ablation import Steps
 
 # This module runs only in a process of its own.
 warnings.simplefilter("ignore")

@@ -21,9 +21,9 @@ _SPEED_UPS = {
     "deep_lift": (5, 10),
     "ablation": (15, None),
 }
-_MOST_EXTRA_BYTES = 256 * 10**6
-_MOST_GROWTH = 11
-_MOST_GPU_REPORT_SECONDS, _MOST_GPU_ATTRIBUTION_SECONDS = 10, 5
+_MAX_EXTRA_BYTES = 256 * 10**6
+_MAX_GROWTH = 11
+_MAX_GPU_REPORT_SECONDS, _MAX_GPU_ATTRIBUTION_SECONDS = 10, 5
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ def _quality(found: Findings) -> Iterator[Outcome]:
 
 def _limits(found: Findings) -> Iterator[Outcome]:
     most = max(found.extra_bytes.values())
-    name = f"Attribution needs at most {megabytes(_MOST_EXTRA_BYTES)} beyond input and output"
-    yield Outcome(name, megabytes(most), most <= _MOST_EXTRA_BYTES)
+    name = f"Attribution needs at most {megabytes(_MAX_EXTRA_BYTES)} beyond input and output"
+    yield Outcome(name, megabytes(most), most <= _MAX_EXTRA_BYTES)
     for step, growth in found.growth.items():
-        name = f"{LABELS[step]}: ten times the rows take at most {_MOST_GROWTH} times as long"
-        yield Outcome(name, f"{growth:.1f} times", growth <= _MOST_GROWTH)
+        name = f"{LABELS[step]}: ten times the rows take at most {_MAX_GROWTH} times as long"
+        yield Outcome(name, f"{growth:.1f} times", growth <= _MAX_GROWTH)
     if run := found.large_report:
         name = (
             f"A `--quick` report on {found.plan.large_rows:,} × {plan.SYNTHETIC_COLUMNS} runs "
@@ -97,11 +97,11 @@ def _gpu(found: Findings) -> Iterator[Outcome]:
     results = found.reports[table].results if found.machine.device == "cuda" else {}
     aims = {
         f"the report on {table} computes": (
-            _MOST_GPU_REPORT_SECONDS,
+            _MAX_GPU_REPORT_SECONDS,
             results["run"]["seconds"] if results else None,
         ),
         f"GradientSHAP for {found.plan.large_rows:,} rows": (
-            _MOST_GPU_ATTRIBUTION_SECONDS,
+            _MAX_GPU_ATTRIBUTION_SECONDS,
             found.large_gpu_seconds,
         ),
     }

@@ -16,7 +16,7 @@ import torch
 from analyses.benchmark import plan
 from analyses.benchmark.plan import Machine, Timing, Workload
 from analyses.benchmark.tables import Table
-from gandalf_explain.evaluation.ablation_steps import Steps
+from gandalf_explain.evaluation.ablation import Steps
 
 _PACKAGES = ("gandalf-explain", "torch", "pytorch_tabular", "captum", "pandas")
 _PRODUCT_SIZES = {"cpu": 2_048, "cuda": 8_192}

@@ -11,7 +11,7 @@ from analyses.paper.running import run_units, save_numbers
 from analyses.paper.studies import STUDIES
 from analyses.paper.writing import folder_of, write_claims, write_study
 from gandalf_explain import InputError
-from gandalf_explain.atomic import check_writable_folder
+from gandalf_explain.io.atomic import check_writable_folder
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -13,10 +13,10 @@ import pandas as pd
 
 from analyses.paper.measure.lab import Lab, Result, Unit, versions
 from analyses.paper.studies import COLUMNS, Study
-from gandalf_explain import progress
-from gandalf_explain.atomic import write_bytes
-from gandalf_explain.cluster import Scheduler, ordered_map
-from gandalf_explain.devices import resolve_device
+from gandalf_explain.core import progress
+from gandalf_explain.core.cluster import Scheduler, ordered_map
+from gandalf_explain.core.devices import resolve_device
+from gandalf_explain.io.atomic import write_bytes
 
 
 def run_units(

@@ -13,7 +13,7 @@ from analyses.markdown import frame_table
 from analyses.paper.publish.claims import RULES, Claim
 from analyses.paper.publish.page import Page, Picture
 from analyses.paper.studies import COLUMNS, STUDIES, Study
-from gandalf_explain.atomic import write_bytes
+from gandalf_explain.io.atomic import write_bytes
 from gandalf_explain.plots.style import themed
 
 _DPI = 120

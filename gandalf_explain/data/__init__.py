@@ -1,1 +1,1 @@
-"""Read files, type columns, encode and split; synthetic and public tables."""
+"""Column types, the codebook and splits; synthetic and public tables."""

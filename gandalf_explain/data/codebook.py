@@ -11,9 +11,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.data.frames import as_frame
+from gandalf_explain.core.errors import GandalfWarning, InputError
 from gandalf_explain.data.schema import Schema
-from gandalf_explain.errors import GandalfWarning, InputError
+from gandalf_explain.io.frames import as_frame
 
 _EPOCH = pd.Timestamp("1970-01-01")
 _DAY = pd.Timedelta(days=1)

@@ -17,10 +17,10 @@ from urllib.request import urlopen
 
 import pandas as pd
 
-from gandalf_explain import progress
-from gandalf_explain.atomic import PathLike, replacing, write_bytes
-from gandalf_explain.data.reading.table import load_table
-from gandalf_explain.errors import InputError, unknown_name
+from gandalf_explain.core import progress
+from gandalf_explain.core.errors import InputError, unknown_name
+from gandalf_explain.data.table import load_table
+from gandalf_explain.io.atomic import PathLike, replacing, write_bytes
 
 OPENML = "https://www.openml.org"
 _TIMEOUT_SECONDS = 30

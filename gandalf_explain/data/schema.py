@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.data.columns.column import Column, set_aside
-from gandalf_explain.data.columns.conversion import convert
-from gandalf_explain.data.columns.habits import Habits
-from gandalf_explain.data.columns.inference import infer_column
-from gandalf_explain.data.frames import as_frame
-from gandalf_explain.data.limits import check_columns
-from gandalf_explain.errors import InputError, listed, unknown_name
+from gandalf_explain.core.errors import InputError, listed, unknown_name
+from gandalf_explain.data.columns import Column, convert, set_aside
+from gandalf_explain.data.inference import infer_column
+from gandalf_explain.io.frames import as_frame
+from gandalf_explain.io.limits import check_columns
+from gandalf_explain.io.options import Locale
 
 __all__ = ["WISHES", "Column", "Schema", "infer_schema"]
 
@@ -112,7 +111,7 @@ def infer_schema(
     kinds: Mapping[str, str] | None = None,
     drop: Iterable[str] = (),
     *,
-    habits: Habits | None = None,
+    locale: Locale | None = None,
 ) -> Schema:
     """Type every column.
 
@@ -124,10 +123,10 @@ def infer_schema(
     wishes = {str(name): wish for name, wish in (kinds or {}).items()}
     dropped = {drop} if isinstance(drop, str) else set(map(str, drop))
     _check_wishes(wishes, dropped, frame.columns)
-    habits = habits or Habits.of(frame)
+    locale = locale or Locale.of(frame)
     return Schema(
         tuple(
-            (_dropped if name in dropped else infer_column)(cells, wishes.get(name), habits)
+            (_dropped if name in dropped else infer_column)(cells, wishes.get(name), locale)
             for name, cells in frame.items()
         )
     )
@@ -144,9 +143,9 @@ def _check_wishes(wishes: dict[str, str], dropped: set[str], names: pd.Index) ->
             raise InputError(f"The column {name!r} was given to --keep and --drop. Choose one.")
 
 
-def _dropped(cells: pd.Series, wish: str | None, habits: Habits) -> Column:
+def _dropped(cells: pd.Series, wish: str | None, locale: Locale) -> Column:
     try:
-        column = infer_column(cells, wish, habits)
+        column = infer_column(cells, wish, locale)
     except InputError:  # Dropping is the remedy for a column that cannot be typed.
         column = Column(str(cells.name), "text", missing=int(cells.isna().sum()))
     return set_aside(column, "dropped on request.")

@@ -1,4 +1,4 @@
-"""Which rows train, which stop the training, and which judge it."""
+"""Which rows train, which stop the training and which judge it, and a model's record of that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.errors import InputError, listed
+from gandalf_explain.core.errors import InputError, listed
+
+_LEFT_OUT, _TRAIN, _VALIDATION, _TEST = range(4)
 
 
 @dataclass(frozen=True)
@@ -186,3 +188,24 @@ def _share_notes(reached: float, asked: float, unit_name: str) -> list[str]:
         f"The test rows are {reached:.0%} of the table, not {asked:.0%}, because the "
         f"{unit_name} are few or unequal."
     ]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The table's hash and one role a row. It lets a later report know which rows are held out."""
+
+    data_sha256: str
+    description: str
+    roles: np.ndarray
+
+    @classmethod
+    def of(cls, data_sha256: str, rows: int, split: Split) -> "Origin":
+        roles = np.full(rows, _LEFT_OUT, dtype=np.uint8)
+        roles[split.train], roles[split.validation], roles[split.test] = _TRAIN, _VALIDATION, _TEST
+        return cls(data_sha256, split.description, roles)
+
+    def split(self) -> Split:
+        train, validation, test = (
+            np.flatnonzero(self.roles == role) for role in (_TRAIN, _VALIDATION, _TEST)
+        )
+        return Split(train, validation, test, self.description, ())

@@ -1,30 +1,71 @@
-"""Tables whose informative columns are known."""
+"""Tables whose informative columns are known.
+
+Both sources return the table and its *drivers*: for each informative column, the standardised
+numbers that the target's formula reads. The table determines the drivers exactly.
+"""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
-from gandalf_explain.data import synthetic_targets as targets
-from gandalf_explain.data.synthetic_columns import drawn_columns, real_columns
-from gandalf_explain.devices import Seed, resolve_seed
-from gandalf_explain.errors import InputError, unknown_name
+from gandalf_explain.core.devices import Seed, resolve_seed
+from gandalf_explain.core.errors import InputError, unknown_name
+
+_TASKS = ("classification", "regression")
+LEVELS = "abcdef"
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The signal is a weighted sum of `terms`. `relevance` marks the cells that count in a row."""
+
+    terms: Callable[[np.ndarray], np.ndarray]
+    fewest_columns: int = 1
+    relevance: Callable[[np.ndarray], np.ndarray] | None = None
+
+
+def _pair_products(x: np.ndarray) -> np.ndarray:
+    """x₁x₂, x₃x₄, …; an odd column out stands alone."""
+    paired = x.shape[1] // 2 * 2
+    return np.hstack([x[:, 0:paired:2] * x[:, 1:paired:2], x[:, paired:]])
+
+
+def _parity(x: np.ndarray) -> np.ndarray:
+    return np.sign(x).prod(axis=1, keepdims=True)
+
+
+def _switched_on(x: np.ndarray) -> np.ndarray:
+    """The first column always counts, and its sign picks which half of the others does."""
+    in_first_half = np.arange(x.shape[1] - 1) < (x.shape[1] - 1) // 2
+    return np.column_stack([np.ones(len(x), dtype=bool), (x[:, :1] > 0) == in_first_half])
+
+
+LINEAR = Formula(lambda x: x)
+QUADRATIC = Formula(np.square)
+INTERACTIONS = Formula(_pair_products, fewest_columns=2)
+XOR = Formula(_parity, fewest_columns=2)
+ROW_DEPENDENT = Formula(
+    lambda x: (x * _switched_on(x))[:, 1:], fewest_columns=3, relevance=_switched_on
+)
+
 
 _FORMULAS = {
-    "linear": targets.LINEAR,
-    "quadratic": targets.QUADRATIC,
-    "interactions": targets.INTERACTIONS,
-    "xor": targets.XOR,
-    "row_dependent": targets.ROW_DEPENDENT,
-    "correlated": targets.LINEAR,
-    "duplicated": targets.LINEAR,
-    "categories": targets.LINEAR,
-    "planted": targets.LINEAR,
+    "linear": LINEAR,
+    "quadratic": QUADRATIC,
+    "interactions": INTERACTIONS,
+    "xor": XOR,
+    "row_dependent": ROW_DEPENDENT,
+    "correlated": LINEAR,
+    "duplicated": LINEAR,
+    "categories": LINEAR,
+    "planted": LINEAR,
 }
 KINDS = tuple(_FORMULAS)
-_TASKS = ("classification", "regression")
 
 
 @dataclass(frozen=True)
@@ -159,3 +200,70 @@ def _check_range(name: str, value: float, low: float, high: float) -> None:
     if not (isinstance(value, numbers.Real) and np.isfinite(value) and low <= value <= high):
         span = f"from {low} to {high}" if np.isfinite(high) else f"of at least {low}"
         raise InputError(f"{name} is {value!r}. Give a number {span}.")
+
+
+def drawn_columns(
+    rng: np.random.Generator,
+    n_rows: int,
+    n_informative: int,
+    n_noise: int,
+    categorical_share: float,
+    correlation: float,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    x = rng.standard_normal((n_rows, n_informative + n_noise))
+    if correlation:
+        partners = x[:, np.arange(n_noise) % n_informative]
+        x[:, n_informative:] *= np.sqrt(1 - correlation**2)
+        x[:, n_informative:] += correlation * partners
+    table = pd.DataFrame(x, columns=[f"x{at + 1}" for at in range(x.shape[1])], copy=True)
+    noise_categories = n_informative + _spread(n_noise, categorical_share)
+    for at in (*_spread(n_informative, categorical_share), *noise_categories):
+        table[table.columns[at]], x[:, at] = _cut_into_levels(rng, x[:, at])
+    return table, x[:, :n_informative]
+
+
+def _spread(count: int, share: float) -> np.ndarray:
+    """Evenly spaced positions for a share of `count` columns, so that the kinds interleave."""
+    reached = np.floor(np.arange(count + 1) * share + 0.5)
+    return np.flatnonzero(np.diff(reached))
+
+
+def _cut_into_levels(rng: np.random.Generator, x: np.ndarray) -> tuple[pd.Categorical, np.ndarray]:
+    """Equally likely levels with shuffled names, and the number that each level stands for."""
+    edges = norm.ppf(np.linspace(0, 1, len(LEVELS) + 1))
+    bins = np.searchsorted(edges[1:-1], x)
+    means = -np.diff(norm.pdf(edges))
+    names = pd.Categorical.from_codes(rng.permutation(len(LEVELS))[bins], list(LEVELS))
+    return names, (means / means.std())[bins]
+
+
+def real_columns(
+    rng: np.random.Generator, table: Any, n_rows: int, n_informative: int, n_noise: int
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """A random choice of a table's usable columns, on at most `n_rows` of its rows."""
+    from sklearn.datasets import load_breast_cancer
+
+    from gandalf_explain.data.table import load_table
+
+    loaded = load_table(load_breast_cancer(as_frame=True).data if table is None else table)
+    rows = np.sort(rng.permutation(len(loaded.frame))[:n_rows])
+    frame = loaded.frame.iloc[rows].reset_index(drop=True)
+    usable = [name for name in loaded.schema.used if frame[name].nunique() > 1]
+    if len(usable) < n_informative + n_noise:
+        raise InputError(
+            f"{n_informative} informative and {n_noise} noise columns were asked for, but the "
+            f"table has only {len(usable)} usable ones. Ask for fewer."
+        )
+    frame = frame[[usable[at] for at in rng.permutation(len(usable))[: n_informative + n_noise]]]
+    drivers = [_driver(rng, frame[name]) for name in frame.columns[:n_informative]]
+    return frame, np.column_stack(drivers)
+
+
+def _driver(rng: np.random.Generator, cells: pd.Series) -> np.ndarray:
+    """A number's rank, which tames heavy tails, or a random rank for each level."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        ranks = rng.permutation(len(cells.cat.categories))[cells.cat.codes]
+        cells = pd.Series(ranks).where(cells.notna())
+    ranked = cells.rank()
+    centred = (ranked - ranked.mean()).fillna(0).to_numpy(dtype=np.float64)
+    return centred / centred.std()

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.errors import InputError, listed, unknown_name
+from gandalf_explain.core.errors import InputError, listed, unknown_name
 
 Task = Literal["classification", "regression"]
 Label = str | int | float | bool
 
-MOST_WHOLE_NUMBER_CLASSES = 20
-MOST_CLASSES = 200
+MAX_WHOLE_NUMBER_CLASSES = 20
+MAX_CLASSES = 200
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def _infer_task(labels: pd.Series) -> Task:
     if labels.dtype.kind not in "iuf":
         return "classification"
     distinct = labels.unique()
-    few_whole = len(distinct) <= MOST_WHOLE_NUMBER_CLASSES and bool((distinct % 1 == 0).all())
+    few_whole = len(distinct) <= MAX_WHOLE_NUMBER_CLASSES and bool((distinct % 1 == 0).all())
     return "classification" if few_whole else "regression"
 
 
@@ -162,10 +162,10 @@ def _classes(name: str, labels: pd.Series, positive: Label | None) -> tuple[Labe
             f"The target {name!r} has one class only, {classes[0]!r}, so there is nothing to "
             "learn. Add rows of another class or choose another column."
         )
-    if len(classes) > MOST_CLASSES:
+    if len(classes) > MAX_CLASSES:
         raise InputError(
             f"The target {name!r} has {len(classes):,} classes ({listed(classes, 3)}); the limit "
-            f"is {MOST_CLASSES}. Merge rare classes, or use --task regression for a quantity."
+            f"is {MAX_CLASSES}. Merge rare classes, or use --task regression for a quantity."
         )
     if positive is None:
         return tuple(classes)

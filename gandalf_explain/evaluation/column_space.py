@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.devices import generator_on
+from gandalf_explain.core.devices import generator_on
 
-MOST_ROWS = 10_000
-MOST_LEVELS = 24
-_MOST_SQUARED_COLUMNS = 200
+MAX_ROWS = 10_000
+MAX_LEVELS = 24
+_MAX_SQUARED_COLUMNS = 200
 
 Role = Literal["score", "square", "missing", "level"]
 
@@ -35,7 +35,7 @@ class ColumnSpace:
         self.twins = _twin_labels(cells, is_ordered)
         self._ordered = np.flatnonzero(is_ordered)
         self._squared = np.flatnonzero(counts[self._ordered] > 2)
-        if len(self._squared) > _MOST_SQUARED_COLUMNS:
+        if len(self._squared) > _MAX_SQUARED_COLUMNS:
             self._squared = self._squared[:0]
         self._gappy = np.flatnonzero(np.isnan(cells[self._ordered]).any(axis=1))
         self._levels = {
@@ -113,16 +113,16 @@ class ColumnSpace:
 
 
 def _sample(background: Tensor) -> Tensor:
-    if len(background) <= MOST_ROWS:
+    if len(background) <= MAX_ROWS:
         return background
     device = background.device
     order = torch.randperm(len(background), generator=generator_on(device, 0), device=device)
-    return background[order[:MOST_ROWS]]
+    return background[order[:MAX_ROWS]]
 
 
 def _commonest(codes: np.ndarray) -> np.ndarray:
     levels, counts = np.unique(codes, return_counts=True)
-    return levels[np.argsort(-counts, kind="stable")[:MOST_LEVELS]]
+    return levels[np.argsort(-counts, kind="stable")[:MAX_LEVELS]]
 
 
 def _flags(codes: Tensor, levels: Tensor) -> Tensor:

@@ -12,14 +12,14 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from gandalf_explain.devices import generator_on
-from gandalf_explain.errors import InputError
+from gandalf_explain.core.devices import generator_on
+from gandalf_explain.core.errors import InputError
+from gandalf_explain.core.progress import track
 from gandalf_explain.evaluation.metrics import decision_metric, loss_scale, row_losses
 from gandalf_explain.evaluation.removal import Removal, fit_removal
-from gandalf_explain.evaluation.results.columns import ColumnTests
 from gandalf_explain.evaluation.variants import Variants, row_blocks, row_shares
-from gandalf_explain.model.predictor import Predictor
-from gandalf_explain.progress import track
+from gandalf_explain.model import Predictor
+from gandalf_explain.results.checks import ColumnTests
 
 # A smaller rise, in log loss or R², could be float32 rounding.
 _ROUNDING = 1e-7

@@ -8,17 +8,16 @@ import torch
 from torch import Tensor
 
 from gandalf_explain.data.target import Target
-from gandalf_explain.evaluation.metrics import predicted_classes
-from gandalf_explain.evaluation.results.scores import ClassDiagnostics, ResidualDiagnostics
-from gandalf_explain.evaluation.thresholds import Sweep, scored_classes
-from gandalf_explain.model.predictor import log_probabilities
+from gandalf_explain.evaluation.metrics import ThresholdSweep, predicted_classes, scored_classes
+from gandalf_explain.model import log_probabilities
+from gandalf_explain.results.scores import ClassDiagnostics, ResidualDiagnostics
 
 CURVE_POINTS = 200
 POINTS_IN_ALL_CURVES = 2_000
 CALIBRATION_BINS = 10
 PREDICTION_BINS = 20
 HISTOGRAM_BINS = 40
-LEAST_ROWS_A_BIN = 10
+MIN_ROWS_A_BIN = 10
 
 _ROC = ["model", "class", "false_positive_rate", "true_positive_rate"]
 _PRECISION_RECALL = ["model", "class", "recall", "precision", "prevalence"]
@@ -33,12 +32,12 @@ def class_diagnostics(
     points = min(CURVE_POINTS, max(20, POINTS_IN_ALL_CURVES // max(1, len(classes))))
     curves, calibration = [], []
     for model in (name for name in raw if name != "naive"):
-        chances = log_probabilities(raw[model])
+        log_probs = log_probabilities(raw[model])
         for code in classes:
             keys = {"model": model, "class": labels[code]}
-            sweep = Sweep.of(chances[:, code], y == code, weights)
+            sweep = ThresholdSweep.of(log_probs[:, code], y == code, weights)
             curves.append(_curve(sweep, points).assign(**keys))
-            calibration.append(_calibration(chances[:, code], y == code, weights).assign(**keys))
+            calibration.append(_calibration(log_probs[:, code], y == code, weights).assign(**keys))
     confusion = [_confusion(raw[model], y, labels).assign(model=model) for model in raw]
     return ClassDiagnostics(
         _stacked(curves, _ROC),
@@ -76,7 +75,7 @@ def _stacked(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)[columns]
 
 
-def _curve(sweep: Sweep, points: int) -> pd.DataFrame:
+def _curve(sweep: ThresholdSweep, points: int) -> pd.DataFrame:
     """Thresholds spaced evenly along the ROC curve, so that a rare class keeps its detail."""
     length = sweep.recall + sweep.false_positive_rate
     stops = torch.linspace(0, 2, points, dtype=length.dtype, device=length.device)
@@ -89,8 +88,8 @@ def _curve(sweep: Sweep, points: int) -> pd.DataFrame:
     ).assign(prevalence=float(sweep.precision[-1]))
 
 
-def _calibration(log_chance: Tensor, positive: Tensor, weights: Tensor) -> pd.DataFrame:
-    table = _frame(predicted=log_chance.exp(), observed=positive.double(), weight=weights)
+def _calibration(log_prob: Tensor, positive: Tensor, weights: Tensor) -> pd.DataFrame:
+    table = _frame(predicted=log_prob.exp(), observed=positive.double(), weight=weights)
     return _bin_means(table, _equal_bins(table["predicted"], CALIBRATION_BINS))
 
 
@@ -108,7 +107,7 @@ def _by_prediction(table: pd.DataFrame) -> pd.DataFrame:
 
 def _equal_bins(predicted: pd.Series, most: int) -> np.ndarray:
     """Bins of about equal size. Equal predictions share one, so row order cannot draw a trend."""
-    count = max(1, min(most, len(predicted) // LEAST_ROWS_A_BIN))
+    count = max(1, min(most, len(predicted) // MIN_ROWS_A_BIN))
     return ((predicted.rank().to_numpy() - 0.5) * count / len(predicted)).astype(int)
 
 

@@ -8,13 +8,13 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
-from gandalf_explain.attribution.results import Attributions
 from gandalf_explain.evaluation.column_space import ColumnSpace
 from gandalf_explain.evaluation.metrics import decision_metric, direction
 from gandalf_explain.evaluation.removal import MarginalRemoval
-from gandalf_explain.evaluation.results.columns import ColumnGroup, ColumnGroups
 from gandalf_explain.evaluation.variants import scores_without
-from gandalf_explain.model.predictor import Predictor
+from gandalf_explain.model import Predictor
+from gandalf_explain.results.attributions import Attributions
+from gandalf_explain.results.checks import ColumnGroup, ColumnGroups
 
 THRESHOLD = 0.7
 

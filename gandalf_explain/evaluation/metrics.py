@@ -1,16 +1,17 @@
-"""Scores and per-row losses of raw outputs, as tensors.
+"""Scores, per-row losses and threshold curves of raw outputs, as tensors.
 
 `raw` is (..., rows, outputs), and `y` and `weights` are (rows,). Leading axes are kept, so one call
 scores many variants of the same rows.
 """
 
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from gandalf_explain.data.target import Target
-from gandalf_explain.model.predictor import log_probabilities
+from gandalf_explain.model import log_probabilities
 
 Metric = Literal["accuracy", "log_loss", "r2"]
 
@@ -81,3 +82,52 @@ def score_of_mean(metric: Metric, mean: Tensor, y: Tensor, weights: Tensor | Non
 def score(metric: Metric, raw: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
     """(..., rows, outputs) → (...)."""
     return score_of_mean(metric, weighted_mean(row_terms(metric, raw, y), weights), y, weights)
+
+
+@dataclass(frozen=True)
+class ThresholdSweep:
+    """The weight of positive (`hits`) and negative (`alarms`) rows above a falling threshold.
+
+    Both start at zero, and tied scores make one step. Everything is differentiable in the weights.
+    """
+
+    hits: Tensor
+    alarms: Tensor
+
+    @classmethod
+    def of(cls, score: Tensor, positive: Tensor, weights: Tensor) -> "ThresholdSweep":
+        score, order = score.sort(descending=True)
+        ends = score.unique_consecutive(return_counts=True)[1].cumsum(0) - 1
+        hits, alarms = (
+            torch.nn.functional.pad((weights * side)[order].cumsum(0)[ends], (1, 0))
+            for side in (positive, ~positive)
+        )
+        return cls(hits, alarms)
+
+    @property
+    def recall(self) -> Tensor:
+        return self.hits / self.hits[-1]
+
+    @property
+    def false_positive_rate(self) -> Tensor:
+        return self.alarms / self.alarms[-1]
+
+    @property
+    def precision(self) -> Tensor:
+        """Before any row is flagged there is no precision, so the first step's stands in."""
+        precision = self.hits[1:] / (self.hits + self.alarms)[1:]
+        return torch.cat([precision[:1], precision])
+
+    def roc_auc(self) -> Tensor:
+        return torch.trapezoid(self.recall, self.false_positive_rate)
+
+    def average_precision(self) -> Tensor:
+        return (self.recall.diff() * self.precision[1:]).sum()
+
+
+def scored_classes(y: Tensor, n_classes: int) -> list[int]:
+    """The classes that get a curve: the positive one of two, or all that occur among more."""
+    present = y.unique().tolist()
+    if len(present) < 2:
+        return []
+    return [1] if n_classes == 2 else present

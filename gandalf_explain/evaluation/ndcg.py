@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.errors import InputError
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.evaluation.rankings import (
     aligned,
     as_numbers,
@@ -16,7 +16,7 @@ from gandalf_explain.evaluation.rankings import (
     is_numbered,
     share_at_least,
 )
-from gandalf_explain.evaluation.results.ndcg import CHANCE_QUANTILE, NdcgEntry, NdcgTable
+from gandalf_explain.results.faithfulness import CHANCE_QUANTILE, NdcgEntry, NdcgTable
 
 CUT_OFFS = (1, 5, 10, 15, 25, 50)
 RELEVANT_COLUMNS = 25

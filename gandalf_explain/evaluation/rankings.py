@@ -1,15 +1,20 @@
-"""Rankings as users bring them, lined up with a table's columns, and random ones to compare."""
+"""Rankings as users bring them: lined up with the columns, and scored against a known truth."""
 
+import numbers
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from gandalf_explain.devices import generator_on
-from gandalf_explain.errors import InputError, listed, unknown_name
+from gandalf_explain.core.devices import generator_on
+from gandalf_explain.core.errors import InputError, listed, unknown_name
+from gandalf_explain.data.synthetic import Truth
+from gandalf_explain.results.faithfulness import TruthScores
 
 CHANCE_DRAWS = 4_000
 
@@ -83,3 +88,40 @@ def share_at_least(by_chance: Tensor, observed: Tensor) -> Tensor:
     tolerance = 1e-9 * by_chance.abs().amax(dim=0)
     reached = (by_chance >= observed - tolerance).sum(dim=0, dtype=torch.float64)
     return (reached + 1) / (len(by_chance) + 1)
+
+
+def truth_scores(rankings: Mapping[str, Any], truth: Truth, k: int | None = None) -> TruthScores:
+    """AUC and precision at `k` of each named ranking; `k` defaults to the number informative.
+
+    Ties count as a random order would on average. A duplicate is as good as the column it repeats,
+    so its importance is added to that column's.
+    """
+    informative = np.repeat([True, False], [len(truth.informative), len(truth.noise)])
+    k = len(truth.informative) if k is None else k
+    if not isinstance(k, numbers.Integral) or not 1 <= k <= len(informative):
+        raise InputError(f"k is {k!r}. Give a whole number from 1 to {len(informative)}.")
+    if not isinstance(rankings, Mapping):
+        raise InputError("The rankings need names. Pass a dict such as {'mask': importance}.")
+    scores = {name: _pooled(name, ranking, truth) for name, ranking in rankings.items()}
+    return TruthScores(
+        k=int(k),
+        auc={name: _auc(informative, score) for name, score in scores.items()},
+        precision={name: _precision(informative, score, k) for name, score in scores.items()},
+        chance_precision=float(informative.mean()),
+    )
+
+
+def _pooled(name: str, ranking: Any, truth: Truth) -> np.ndarray:
+    scores = pd.Series(aligned(ranking, truth.columns, f"ranking {name!r}"))
+    sources = np.array([truth.copies.get(column, column) for column in truth.columns])
+    return scores.groupby(sources, sort=False).sum().to_numpy()
+
+
+def _auc(informative: np.ndarray, scores: np.ndarray) -> float | None:
+    return None if informative.all() else float(roc_auc_score(informative, scores))
+
+
+def _precision(informative: np.ndarray, scores: np.ndarray, k: int) -> float:
+    ahead, through = rankdata(-scores, "min") - 1, rankdata(-scores, "max")
+    chance_of_top = np.clip((k - ahead) / (through - ahead), 0, 1)
+    return float(chance_of_top[informative].sum() / k)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from gandalf_explain.attribution.results import Attributions, StageMasks
-from gandalf_explain.evaluation.intervals import LEVEL
-from gandalf_explain.evaluation.results.uncertainty import ImportanceUncertainty
+from gandalf_explain.evaluation.scores import LEVEL
+from gandalf_explain.results.attributions import Attributions, StageMasks
+from gandalf_explain.results.faithfulness import ImportanceUncertainty
 
 TOP_K = 5
 RESAMPLES = 500
-MOST_BLOCKS = 500
+MAX_BLOCKS = 500
 _TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 
 
@@ -69,7 +69,7 @@ def _spread(members: np.ndarray | None) -> dict[str, Any]:
 
 def _resampled_means(magnitudes: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Bootstrap means, resamples × columns. Rows are dealt into random blocks to bound the cost."""
-    blocks = np.array_split(random.permutation(len(magnitudes)), min(MOST_BLOCKS, len(magnitudes)))
+    blocks = np.array_split(random.permutation(len(magnitudes)), min(MAX_BLOCKS, len(magnitudes)))
     sums = np.stack([magnitudes[block].sum(axis=0, dtype=np.float64) for block in blocks])
     sizes = np.array([len(block) for block in blocks])
     counts = random.multinomial(len(blocks), np.full(len(blocks), 1 / len(blocks)), RESAMPLES)

@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gandalf_explain.devices import chunk_rows, generator_on, in_chunks
+from gandalf_explain.core.devices import chunk_rows, generator_on, in_chunks
+from gandalf_explain.core.progress import track
 from gandalf_explain.evaluation.metrics import Metric, metrics_of, row_terms, score_of_mean
 from gandalf_explain.evaluation.removal import Draw, Removal
-from gandalf_explain.model.predictor import Predictor
-from gandalf_explain.progress import track
+from gandalf_explain.model import Predictor
 
 # The blocks fix the random draws, so their size must not depend on the model or the free memory.
 _BLOCK_CELLS = 2**21
-_MOST_BLOCK_ROWS = 16_384
+_MAX_BLOCK_ROWS = 16_384
 
 
 def row_blocks(values: Tensor) -> list[slice]:
-    size = min(_MOST_BLOCK_ROWS, max(256, _BLOCK_CELLS // values.shape[1]))
+    size = min(_MAX_BLOCK_ROWS, max(256, _BLOCK_CELLS // values.shape[1]))
     return [slice(start, start + size) for start in range(0, len(values), size)]
 
 

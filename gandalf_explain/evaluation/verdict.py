@@ -6,19 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.attribution.results import StageMasks
-from gandalf_explain.evaluation.results.ablation import AblationCurves
-from gandalf_explain.evaluation.results.checks import Criterion, Verdict
-from gandalf_explain.evaluation.results.ndcg import NdcgEntry, NdcgTable
-from gandalf_explain.evaluation.results.scores import METRIC_LABELS, Scores
 from gandalf_explain.evaluation.uncertainty import TOP_K, member_agreement
+from gandalf_explain.results.attributions import StageMasks
+from gandalf_explain.results.checks import Criterion, Verdict
+from gandalf_explain.results.faithfulness import AblationCurves, NdcgEntry, NdcgTable
+from gandalf_explain.results.scores import METRIC_LABELS, Scores
 
 # Chosen on synthetic tables only; analyses/verdict_calibration.py measures what they give.
-LEAST_NDCG = 0.8
-LEAST_COVERAGE = 0.85
+MIN_NDCG = 0.8
+MIN_COVERAGE = 0.85
 LEADING_SHARE = 0.9
-LEAST_AREA_SHARE = 0.5
-MOST_P_VALUE = 0.1
+MIN_AREA_SHARE = 0.5
+MAX_P_VALUE = 0.1
 REPLICATING_MEMBERS = 3
 REPLICATING_AGREEMENT = 0.9
 
@@ -85,30 +84,30 @@ def _signal(scores: Scores) -> Criterion:
 
 def _ndcg(entry: NdcgEntry) -> Criterion:
     if entry.value is None:
-        return Criterion("ndcg", False, None, LEAST_NDCG, "GradientSHAP is zero for every column")
+        return Criterion("ndcg", False, None, MIN_NDCG, "GradientSHAP is zero for every column")
     finding = (
         f"NDCG@{entry.k} against GradientSHAP is {entry.value:.2f} where chance gives "
         f"{entry.chance:.2f}"
     )
-    return Criterion("ndcg", entry.value >= LEAST_NDCG, entry.value, LEAST_NDCG, finding)
+    return Criterion("ndcg", entry.value >= MIN_NDCG, entry.value, MIN_NDCG, finding)
 
 
 def _coverage(mask: pd.Series, reference: pd.Series) -> Criterion:
     """NDCG discounts later places, so it barely notices one leading column that is left out."""
     held = reference.sort_values(ascending=False).cumsum().to_numpy()
     if held[-1] <= 0:
-        return Criterion("coverage", None, None, LEAST_COVERAGE, "no column has any attribution")
+        return Criterion("coverage", None, None, MIN_COVERAGE, "no column has any attribution")
     k = min(TOP_K, int(np.searchsorted(held, LEADING_SHARE * held[-1])) + 1)
     share = float(reference[mask.nlargest(k).index].sum() / held[k - 1])
     subject = f"top {k} columns hold" if k > 1 else "top column holds"
     finding = f"their {subject} {share:.0%} as much attribution as GradientSHAP's own"
-    return Criterion("coverage", share >= LEAST_COVERAGE, share, LEAST_COVERAGE, finding)
+    return Criterion("coverage", share >= MIN_COVERAGE, share, MIN_COVERAGE, finding)
 
 
 def _ablation(curves: AblationCurves, best: AblationCurves) -> Criterion:
     if max(curves.area, best.area) <= 0:
         finding = "neither their order of removal nor GradientSHAP's matters to the score"
-        return Criterion("ablation", None, None, LEAST_AREA_SHARE, finding)
+        return Criterion("ablation", None, None, MIN_AREA_SHARE, finding)
     share = max(0.0, curves.area / max(curves.area, best.area))
     finding = (
         f"removing columns in their order works {share:.0%} as well as in GradientSHAP's"
@@ -117,7 +116,7 @@ def _ablation(curves: AblationCurves, best: AblationCurves) -> Criterion:
     )
     if share == 0:
         finding = "removing columns in their order works no better than in a random one"
-    return Criterion("ablation", share >= LEAST_AREA_SHARE, share, LEAST_AREA_SHARE, finding)
+    return Criterion("ablation", share >= MIN_AREA_SHARE, share, MIN_AREA_SHARE, finding)
 
 
 def _members(members: int, agreement: float | None) -> Criterion:
@@ -140,15 +139,13 @@ def _chance(
     replicated = (
         members >= REPLICATING_MEMBERS
         and (agreement or 0) >= REPLICATING_AGREEMENT
-        and (entry.value or 0) >= LEAST_NDCG
+        and (entry.value or 0) >= MIN_NDCG
     )
     share = f"{p_value:.0%}" if p_value >= 0.01 else "under 1%"
     finding = f"{share} of random orders do as well in NDCG or in removal"
-    if replicated and p_value > MOST_P_VALUE:
+    if replicated and p_value > MAX_P_VALUE:
         finding += f", but {members} members found the same order on their own"
-    return Criterion(
-        "chance", p_value <= MOST_P_VALUE or replicated, p_value, MOST_P_VALUE, finding
-    )
+    return Criterion("chance", p_value <= MAX_P_VALUE or replicated, p_value, MAX_P_VALUE, finding)
 
 
 def _no_signal(scores: Scores, criteria: tuple[Criterion, ...]) -> Verdict:

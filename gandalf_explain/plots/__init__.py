@@ -5,12 +5,10 @@ one panel takes and returns Axes. One that can have several returns the Figure, 
 either one Axes for each panel or a single one to divide.
 """
 
-from gandalf_explain.plots.attributions import attribution_by_value, beeswarm
-from gandalf_explain.plots.columns import column_tests, correlated_groups
+from gandalf_explain.plots.attributions import attribution_by_value, beeswarm, waterfall
 from gandalf_explain.plots.effects import effect_curve, interaction_ranking, interaction_surface
 from gandalf_explain.plots.faithfulness import morf_lerf, ndcg_curves
-from gandalf_explain.plots.importance import importance_bars
-from gandalf_explain.plots.rows import waterfall
+from gandalf_explain.plots.importance import column_tests, correlated_groups, importance_bars
 from gandalf_explain.plots.scores import (
     calibration_curves,
     confusion_matrix,

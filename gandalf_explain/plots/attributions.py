@@ -1,4 +1,4 @@
-"""Every explained row as a dot. These figures show row-level values."""
+"""Attributions of single rows, as dots and as waterfalls. These figures show row-level values."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgba_array
+from matplotlib.figure import Figure
 
-from gandalf_explain.attribution.results import Attributions
-from gandalf_explain.errors import unknown_name
+from gandalf_explain.core.errors import counted, unknown_name
 from gandalf_explain.plots.axes import (
     MISSING_AT,
+    ROW_HEIGHT,
+    area_key,
     class_position,
     dot_key,
     largest,
@@ -22,14 +24,26 @@ from gandalf_explain.plots.axes import (
     value_label,
     zero_line,
 )
-from gandalf_explain.plots.labels import ranking_label, units_label
-from gandalf_explain.plots.sheet import Sheet
-from gandalf_explain.plots.style import BLUE, GREY, INK, LOW_TO_HIGH, MUTED, Pen, themed
-from gandalf_explain.plots.text import axis_title, counted, left_out, short_names, width_of
+from gandalf_explain.plots.sheet import Panels, Sheet
+from gandalf_explain.plots.style import BLUE, CRIMSON, GREY, INK, LOW_TO_HIGH, MUTED, Pen, themed
+from gandalf_explain.plots.text import (
+    axis_title,
+    left_out,
+    model_label,
+    number,
+    ranking_label,
+    short_names,
+    shorten,
+    units_label,
+    width_of,
+    wrap,
+)
+from gandalf_explain.results.attributions import Attributions
+from gandalf_explain.results.effects import RowExplanation, Waterfall
 
-_MOST_SWARM_ROWS = 600
-_MOST_SCATTER_ROWS = 3000
-_MOST_LEVELS = 12
+_MAX_SWARM_ROWS = 600
+_MAX_SCATTER_ROWS = 3000
+_MAX_LEVELS = 12
 _LEVEL = "#2a9080"
 _DOTS: dict[str, Any] = {
     "linestyle": "none",
@@ -37,6 +51,7 @@ _DOTS: dict[str, Any] = {
     "markeredgewidth": 0,
     "rasterized": True,
 }
+_VISIBLE_SHARE = 0.005
 
 
 @themed
@@ -56,7 +71,7 @@ def beeswarm(
     """
     values, units = _output(attributions, class_name)
     columns = largest(np.abs(values).mean(axis=0), top)
-    rows = _sample(len(values), _MOST_SWARM_ROWS)
+    rows = _sample(len(values), _MAX_SWARM_ROWS)
     cells = [attributions.data[attributions.columns[column]] for column in columns]
     dots = values[np.ix_(rows, columns)].T
     span = float(np.ptp(dots)) or 1.0
@@ -92,7 +107,7 @@ def attribution_by_value(
         raise unknown_name("column", column, attributions.columns)
     values, units = _output(attributions, class_name)
     at = attributions.columns.index(column)
-    rows = _sample(len(values), _MOST_SCATTER_ROWS)
+    rows = _sample(len(values), _MAX_SCATTER_ROWS)
     cells, pushes = attributions.data[column].iloc[rows], values[rows, at]
     name = short_names(attributions.columns)[at]
     if _is_ordered(cells) and cells.nunique() > 2:
@@ -101,7 +116,7 @@ def attribution_by_value(
         number_axis(sheet.ax.yaxis, axis_title("Push on", units, 33))
     else:
         levels = _by_level(cells, pushes)
-        shown = dict(sorted(levels[:_MOST_LEVELS], key=lambda level: -level[1].mean()))
+        shown = dict(sorted(levels[:_MAX_LEVELS], key=lambda level: -level[1].mean()))
         sheet = Sheet(ax, 0.34 * len(shown) + 0.75)
         _swarm_by_level(sheet.ax, shown)
         number_axis(sheet.ax.xaxis, axis_title("Push on", units, 56))
@@ -181,7 +196,7 @@ def _name_extreme_levels(
     ax: Axes, row: int, cells: pd.Series, pushes: np.ndarray, span: float
 ) -> None:
     """Name the levels with the lowest and the highest mean, at the two ends of the row."""
-    means = {label: own.mean() for label, own in _by_level(cells, pushes, 20)[:_MOST_LEVELS]}
+    means = {label: own.mean() for label, own in _by_level(cells, pushes, 20)[:_MAX_LEVELS]}
     if len(set(means.values())) < 2:
         return
     low, high = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
@@ -216,3 +231,61 @@ def _swarm_by_level(ax: Axes, levels: dict[str, np.ndarray]) -> None:
     ax.vlines([own.mean() for own in levels.values()], rows - 0.4, rows + 0.4, INK, zorder=3)
     name_rows(ax, list(levels))
     zero_line(ax, "x")
+
+
+@themed
+def waterfall(row: RowExplanation, ax: Panels = None) -> Figure:
+    """The steps from each model's average output to this row's; a panel a model, on one scale."""
+    paths = row.waterfalls
+    reached = np.concatenate([[*_levels(p, p.contributions), p.output] for p in paths.values()])
+    span = float(np.ptp(reached)) or 1.0
+    with_gap = any(abs(path.unexplained) > _VISIBLE_SHARE * span for path in paths.values())
+    labels = ["Average prediction", *_step_labels(row), *["not attributed"] * with_gap, "This row"]
+    lines = max(label.count("\n") for label in labels)
+    sheet = Sheet(ax, (ROW_HEIGHT + 0.09 * lines) * len(labels) + 0.8, len(paths))
+    for panel, (model, path) in zip(sheet.axes, paths.items(), strict=True):
+        _draw_path(panel, path, np.append(path.contributions, [path.unexplained] * with_gap), span)
+        name_rows(panel, labels, show=panel is sheet.ax)
+        panel.set_xlim(reached.min() - 0.06 * span, reached.max() + 0.22 * len(paths) * span)
+        number_axis(panel.xaxis, ticks=4 if np.abs(reached).max() < 1000 * span else 1)
+        prediction = wrap(f"predicts {shorten(path.prediction, 36)}", 24)
+        panel.set_title(f"{model_label(model)}\n{prediction}")
+    for label in sheet.ax.get_yticklabels()[:: len(labels) - 1]:
+        label.set_fontweight("bold")
+    sheet.finish(
+        shorten(row.title, 120),
+        f"This is row {shorten(row.row)}.",
+        f"Its actual value is {shorten(row.actual)}." if row.actual else "",
+        f"The axis shows {units_label(row.units)}.",
+        keys={"Raises the prediction": area_key(CRIMSON), "Lowers it": area_key(BLUE)},
+    )
+    return sheet.figure
+
+
+def _step_labels(row: RowExplanation) -> list[str]:
+    pairs = zip(short_names(row.columns), (shorten(cell, 30) for cell in row.cells), strict=True)
+    labels = [
+        name + ("\n" if width_of(name + cell) > 34 else " ") + f"= {cell}" for name, cell in pairs
+    ]
+    return labels + [counted(row.others, "other column")] * bool(row.others)
+
+
+def _levels(path: Waterfall, steps: np.ndarray) -> np.ndarray:
+    """The output before the first step and after each."""
+    return path.base + np.append(0, np.cumsum(steps, dtype=np.float64))
+
+
+def _draw_path(ax: Axes, path: Waterfall, steps: np.ndarray, span: float) -> None:
+    levels, rows = _levels(path, steps), np.arange(1, len(steps) + 1)
+    colours = [CRIMSON if step > 0 else BLUE for step in steps]
+    ax.vlines(levels, np.append(0, rows), np.append(rows, len(steps) + 1), GREY, linewidth=0.8)
+    ax.barh(rows, steps, 0.68, left=levels[:-1], color=colours, linewidth=0, zorder=2)
+    for at, step in enumerate(steps):
+        text = "≈0" if 0 < abs(step) < 1e-3 * span else number(step, 2, signed=True)
+        value_label(ax, max(levels[at : at + 2]), at + 1, text)
+    ends = {0: path.base, len(steps) + 1: path.output}
+    ax.plot(list(ends.values()), list(ends), "D", color=INK)
+    for at, level in ends.items():
+        # An output far from zero needs more digits before the steps show in it.
+        digits = 3 + int(np.log10(max(abs(level) / span, 1)))
+        value_label(ax, level, at, number(level, digits), gap=5, color=INK, weight="bold")

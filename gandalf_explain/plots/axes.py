@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.transforms import ScaledTranslation
 
-from gandalf_explain.errors import InputError, unknown_name
+from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.plots.style import GREY, MUTED, SMALL, Pen
 from gandalf_explain.plots.text import number
 

@@ -8,8 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gandalf_explain.errors import InputError
-from gandalf_explain.evaluation.results.effects import Axis, Effect, Interactions, Surface
+from gandalf_explain.core.errors import InputError, counted
 from gandalf_explain.plots.axes import (
     MISSING_AT,
     SLANTED,
@@ -26,20 +25,22 @@ from gandalf_explain.plots.axes import (
     value_axis,
     zero_line,
 )
-from gandalf_explain.plots.labels import class_labels, model_label, units_label
 from gandalf_explain.plots.sheet import Panels, Sheet
 from gandalf_explain.plots.style import DOWN_TO_UP, FAINT, SERIES_PENS, Pen, pens_of, themed
 from gandalf_explain.plots.text import (
     axis_title,
-    counted,
+    class_labels,
     left_out,
+    model_label,
     short_names,
     shorten,
+    units_label,
     width_of,
     wrap,
 )
+from gandalf_explain.results.effects import Axis, Effect, Interactions, Surface
 
-_MOST_LEVELS = 14
+_MAX_LEVELS = 14
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ def _draw_levels(
     ax: Panels, effect: Effect, panels: dict[str, dict[str, _Curve]], units: str
 ) -> tuple[Sheet, dict[str, Artist], str]:
     leading = next(iter(panels.values()))
-    levels = largest(effect.axis.rows, _MOST_LEVELS)
+    levels = largest(effect.axis.rows, _MAX_LEVELS)
     if as_bars := len(panels) == 1 and len(leading) <= 2:
         levels = levels[largest(next(iter(leading.values())).values[levels], len(levels))]
     names = short_names(effect.axis.labels, 26)

@@ -7,8 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gandalf_explain.errors import InputError
-from gandalf_explain.evaluation.results.scores import ClassDiagnostics, Scores
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.plots.axes import (
     SLANTED,
     largest,
@@ -17,14 +16,23 @@ from gandalf_explain.plots.axes import (
     share_axis,
     zero_line,
 )
-from gandalf_explain.plots.labels import class_labels, metric_label, model_label
 from gandalf_explain.plots.sheet import Panels, Sheet
 from gandalf_explain.plots.style import BLUES, MUTED, SERIES_PENS, Pen, pens_of, themed
-from gandalf_explain.plots.text import left_out, number, short_names, shorten, width_of
+from gandalf_explain.plots.text import (
+    class_labels,
+    left_out,
+    metric_label,
+    model_label,
+    number,
+    short_names,
+    shorten,
+    width_of,
+)
+from gandalf_explain.results.scores import ClassDiagnostics, Scores
 
 _REFERENCE = Pen(MUTED, "none", ":")
-_MOST_CONFUSED_CLASSES = 20
-_MOST_COUNTS_WRITTEN = 8
+_MAX_CONFUSED_CLASSES = 20
+_MAX_COUNTS_WRITTEN = 8
 
 
 @themed
@@ -68,7 +76,7 @@ def confusion_matrix(scores: Scores, ax: Panels = None) -> Figure:
     """Counts of actual against predicted classes; a panel a model."""
     confusion = _classes(scores).confusion
     models = [model for model in confusion["model"].unique() if model != "naive"]
-    classes = _commonest_classes(scores, _MOST_CONFUSED_CLASSES)
+    classes = _commonest_classes(scores, _MAX_CONFUSED_CLASSES)
     labels = list(classes.values())
     slanted = (max(map(width_of, labels)) + 1) * len(labels) > 30
     height = min(1.4 + 0.3 * len(labels), 3.2) + 0.05 * max(map(width_of, labels)) * slanted
@@ -209,8 +217,8 @@ def _draw_counts(ax: Axes, counts: pd.DataFrame, classes: dict[str, str]) -> Non
         linewidths=0.8,
         xticklabels=False,
         yticklabels=False,
-        annot=written if len(cells) <= _MOST_COUNTS_WRITTEN else False,
+        annot=written if len(cells) <= _MAX_COUNTS_WRITTEN else False,
         fmt="",
         annot_kws={"size": 10 if len(cells) < 5 else 8, "in_layout": False},
-        rasterized=len(cells) > _MOST_COUNTS_WRITTEN,
+        rasterized=len(cells) > _MAX_COUNTS_WRITTEN,
     )

@@ -12,16 +12,15 @@ from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from gandalf_explain.attribution.results import StageMasks, StageSplit
-from gandalf_explain.errors import InputError, unknown_name
+from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.plots.axes import SLANTED, area_key, colour_bar, largest, share_axis
-from gandalf_explain.plots.labels import method_label
 from gandalf_explain.plots.sheet import Keys, Panels, Sheet
 from gandalf_explain.plots.style import BLUES, GREENS, INK, PURPLES, RED, themed
-from gandalf_explain.plots.text import left_out, percent, short_names, width_of
+from gandalf_explain.plots.text import left_out, method_label, percent, short_names, width_of
+from gandalf_explain.results.attributions import StageMasks, StageSplit
 
-_MOST_ROW_LABELS = 16
-_MOST_TOTALS_WRITTEN = 24
+_MAX_ROW_LABELS = 16
+_MAX_TOTALS_WRITTEN = 24
 _GAP = 0.25
 _READING = "White is exactly zero. Totals add up to 100 over all columns."
 
@@ -212,7 +211,7 @@ def _draw(ax: Axes, heat: _Heat, columns: _Columns, *, named: bool = True) -> No
     _mesh(ax, total[None], np.array(band), BLUES)
     for row in heat.breaks:
         ax.axhline(row, color=INK, linewidth=0.6)
-    if len(total) <= _MOST_TOTALS_WRITTEN:
+    if len(total) <= _MAX_TOTALS_WRITTEN:
         _write_totals(ax, total, sum(band) / 2)
     _outline(ax, columns.outlined, band[1])
     _name_stages(ax, heat, sum(band) / 2)
@@ -251,7 +250,7 @@ def _outline(ax: Axes, outlined: np.ndarray, height: float) -> None:
 
 
 def _name_stages(ax: Axes, heat: _Heat, total_at: float) -> None:
-    step = math.ceil(len(heat.rows) / _MOST_ROW_LABELS)
+    step = math.ceil(len(heat.rows) / _MAX_ROW_LABELS)
     rows = range(0, len(heat.rows), step)
     ax.set_yticks([*(r + 0.5 for r in rows), total_at], [*(heat.rows[r] for r in rows), "Total, %"])
     ax.get_yticklabels()[-1].set_fontweight("bold")

@@ -5,9 +5,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gandalf_explain.errors import InputError
-from gandalf_explain.model.history import TrainingHistory
-from gandalf_explain.model.tuning_result import TuningResult
+from gandalf_explain.core.errors import InputError, counted
 from gandalf_explain.plots.axes import (
     ROW_HEIGHT,
     dot_key,
@@ -17,10 +15,10 @@ from gandalf_explain.plots.axes import (
     number_axis,
     value_label,
 )
-from gandalf_explain.plots.labels import capitalised, metric_label, model_label
 from gandalf_explain.plots.sheet import Panels, Sheet
 from gandalf_explain.plots.style import BLUE, GREY, INK, MUTED, Pen, pens_of, themed
-from gandalf_explain.plots.text import counted, percent, short_names
+from gandalf_explain.plots.text import capitalised, metric_label, model_label, percent, short_names
+from gandalf_explain.results.run import TrainingHistory, TuningResult
 
 _TRAIN, _VALIDATION, _KEPT = Pen(GREY, "none", "--"), Pen(BLUE, "none"), Pen(INK, "o", "none")
 

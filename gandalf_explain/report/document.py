@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from gandalf_explain import __version__
-from gandalf_explain.errors import InputError
+from gandalf_explain.core import __version__
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.report import codec
-from gandalf_explain.report.arrays import Json
+from gandalf_explain.report.codec import Json
 from gandalf_explain.report.results import MAIN_RANKING, Results
 
 FORMAT = 1

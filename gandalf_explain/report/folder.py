@@ -6,11 +6,11 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from gandalf_explain import atomic
-from gandalf_explain.atomic import PathLike
-from gandalf_explain.errors import InputError
+from gandalf_explain.core.errors import InputError
+from gandalf_explain.io import atomic
+from gandalf_explain.io.atomic import PathLike
 from gandalf_explain.report import swap
-from gandalf_explain.report.arrays import Json
+from gandalf_explain.report.codec import Json
 from gandalf_explain.report.document import dumps, parse_results, read_document, to_document
 from gandalf_explain.report.results import Results
 

@@ -1,78 +1,82 @@
 """Everything a report holds. A field added later needs a default, so that old folders open."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from gandalf_explain.attribution.results import Attributions, StageMasks, StageSplit
-from gandalf_explain.data.target import Target
-from gandalf_explain.evaluation.results.ablation import AblationCurves
-from gandalf_explain.evaluation.results.checks import Check, Verdict
-from gandalf_explain.evaluation.results.columns import ColumnGroups, ColumnTests
-from gandalf_explain.evaluation.results.effects import Effect, Interactions
-from gandalf_explain.evaluation.results.ndcg import NdcgTable
-from gandalf_explain.evaluation.results.rows import RowExplanation
-from gandalf_explain.evaluation.results.scores import Scores
-from gandalf_explain.evaluation.results.truth import TruthScores
-from gandalf_explain.evaluation.results.uncertainty import ImportanceUncertainty
-from gandalf_explain.model.history import TrainingHistory
-from gandalf_explain.model.tuning_result import TuningResult
-from gandalf_explain.report.attributions import AttributionSummary
+from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
+from gandalf_explain.results.checks import Check, ColumnGroups, ColumnTests, Verdict
+from gandalf_explain.results.effects import Effect, Interactions, RowExplanation
+from gandalf_explain.results.faithfulness import (
+    AblationCurves,
+    ImportanceUncertainty,
+    NdcgTable,
+    TruthScores,
+)
+from gandalf_explain.results.run import DataSummary, Run, TrainingHistory, TuningResult
+from gandalf_explain.results.scores import Scores
 
+SAMPLED_COLUMNS = 12
+SAMPLED_CLASSES = 10
+
+_SAMPLE_ROWS = 500
+_MIN_SAMPLE_ROWS = 100
+_SAMPLE_VALUES = 80_000
 MAIN_RANKING = "gradient_shap"
 
 
 @dataclass(frozen=True)
-class ColumnSummary:
-    name: str
-    kind: str
-    used: bool
-    missing: int
-    note: str
+class AttributionSummary:
+    """How one attribution was made, and from three classes up each class's importances."""
+
+    rows: int
+    completeness_error: float
+    settings: dict[str, Any]
+    by_class: dict[str, pd.Series]
 
 
-def summarise_columns(columns: Iterable[Any], target: Target) -> tuple[ColumnSummary, ...]:
-    """What a report says of a schema's columns. The target is described apart."""
-    return tuple(
-        ColumnSummary(column.name, column.kind, column.used, column.missing, column.note)
-        for column in columns
-        if column.name != target.name
+def summarise_attributions(attributions: Attributions) -> AttributionSummary:
+    means = np.abs(attributions.values).mean(axis=0, dtype=np.float64)
+    by_class = {
+        name: pd.Series(means[:, at], index=list(attributions.columns))
+        for at, name in enumerate(attributions.classes)
+    }
+    error = attributions.completeness_error()
+    return AttributionSummary(len(attributions.values), error, attributions.settings, by_class)
+
+
+def sample_attributions(attributions: Attributions) -> Attributions:
+    """Evenly spaced rows of the leading columns: enough to draw, and small whatever the table."""
+    by_class = list(summarise_attributions(attributions).by_class.values())[:SAMPLED_CLASSES]
+    leading = (
+        ranking.nlargest(SAMPLED_COLUMNS) for ranking in (attributions.importance(), *by_class)
+    )
+    names = list(dict.fromkeys(name for ranking in leading for name in ranking.index))
+    values_a_row = len(names) * max(len(attributions.classes), 1)
+    return subset(attributions, names, _spaced_rows(len(attributions.values), values_a_row))
+
+
+def subset(
+    attributions: Attributions, names: list[str], rows: np.ndarray | slice = slice(None)
+) -> Attributions:
+    columns = [attributions.columns.index(name) for name in names]
+    return replace(
+        attributions,
+        values=attributions.values[rows][:, columns].astype(np.float32),
+        base_values=attributions.base_values[rows],
+        outputs=attributions.outputs[rows],
+        columns=tuple(names),
+        data=attributions.data.iloc[rows][names],
+        standard_errors=None,
+        member_importance=None,
     )
 
 
-@dataclass(frozen=True)
-class DataSummary:
-    """The table and its split. `source` is a file's name without its folder, or empty.
-
-    Scores rest on the `test_rows`, and attributions on `explained_rows` of them.
-    """
-
-    source: str
-    target: Target
-    rows: int
-    columns: tuple[ColumnSummary, ...]
-    notes: tuple[str, ...]
-    split: str
-    train_rows: int
-    validation_rows: int
-    test_rows: int
-    explained_rows: int
-
-
-@dataclass(frozen=True)
-class Run:
-    """How the results were made. `steps` splits `seconds` by the name of each step."""
-
-    device: str
-    xgboost_device: str
-    seed: int
-    settings: dict[str, Any]
-    versions: dict[str, str]
-    data_sha256: str
-    seconds: float
-    steps: dict[str, float] = field(default_factory=dict)
+def _spaced_rows(available: int, values_a_row: int) -> np.ndarray:
+    wanted = np.clip(_SAMPLE_VALUES // values_a_row, _MIN_SAMPLE_ROWS, _SAMPLE_ROWS)
+    return np.linspace(0, available - 1, min(available, wanted)).round().astype(int)
 
 
 @dataclass(frozen=True, repr=False)

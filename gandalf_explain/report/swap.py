@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gandalf_explain.atomic import flush_to_disk
+from gandalf_explain.io.atomic import flush_to_disk
 
 JOURNAL = ".gandalf-undo"
 

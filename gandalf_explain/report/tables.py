@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.attribution.results import Attributions
 from gandalf_explain.report.results import MAIN_RANKING, Results
+from gandalf_explain.results.attributions import Attributions
 
 DESCRIPTIONS = {
     "importance": "Each column's importance by every ranking",

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pandas as pd
 import pytest
 
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.public import load_public
-from gandalf_explain.errors import InputError
 
 ARFF = b"""@relation tiny
 @attribute row numeric

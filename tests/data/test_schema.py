@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gandalf_explain.data import limits
+from gandalf_explain.core.errors import GandalfWarning, InputError
 from gandalf_explain.data.schema import Schema, infer_schema
-from gandalf_explain.errors import GandalfWarning, InputError
+from gandalf_explain.io import limits
 
 RANDOM = np.random.default_rng(0)
 
@@ -262,13 +262,13 @@ def test_impossible_wishes_are_refused(arguments, message):
 
 
 def test_too_many_levels_are_set_aside_or_refused():
-    frame = pd.DataFrame({"user": [f"u{n}" for n in range(limits.MOST_LEVELS + 1)] * 2})
+    frame = pd.DataFrame({"user": [f"u{n}" for n in range(limits.MAX_LEVELS + 1)] * 2})
     assert infer_schema(frame)["user"].kind == "identifier"
     with pytest.raises(InputError, match=r"50,001 levels.*--drop"):
         infer_schema(frame, {"user": "categorical"})
 
 
 def test_reading_and_splitting_need_no_torch():
-    modules = ", ".join(f"gandalf_explain.data.{m}" for m in ("reading.table", "split", "export"))
+    modules = ", ".join(f"gandalf_explain.{m}" for m in ("data.table", "data.split", "io.export"))
     script = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.split import split_rows
-from gandalf_explain.errors import InputError
 
 
 def parts(split):

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.synthetic import KINDS, make_synthetic
-from gandalf_explain.errors import InputError
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -9,17 +9,16 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.schema import Column, Schema
 from gandalf_explain.data.synthetic import make_synthetic
 from gandalf_explain.data.target import Target
-from gandalf_explain.errors import InputError
 from gandalf_explain.evaluation import variants
-from gandalf_explain.evaluation.ablation import ablate, ablation_curves
-from gandalf_explain.evaluation.ablation_steps import Steps, with_reverses
+from gandalf_explain.evaluation.ablation import Steps, ablate, ablation_curves, with_reverses
 from gandalf_explain.evaluation.removal import REMOVALS, fit_removal
-from gandalf_explain.evaluation.removal_agreement import removal_sentence
-from gandalf_explain.model.estimators import GandalfClassifier
+from gandalf_explain.gandalf.estimators import GandalfClassifier
+from gandalf_explain.report.sections.trust import removal_sentence
 
 
 class Linear:
@@ -154,7 +153,7 @@ def test_without_random_orders_only_the_two_curves_are_evaluated():
 
 
 def test_batches_do_not_grow_with_the_rows(monkeypatch):
-    monkeypatch.setattr(variants, "_MOST_BLOCK_ROWS", 300)
+    monkeypatch.setattr(variants, "_MAX_BLOCK_ROWS", 300)
     monkeypatch.setattr(variants, "chunk_rows", lambda device, size: 700)
     model, X, y = linear_case([1.0, 2], rows=4000)
     y = y + np.linspace(0, 2, 4000)

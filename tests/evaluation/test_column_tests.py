@@ -5,11 +5,11 @@ from scipy import stats
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
+from gandalf_explain.adapters.held_out import held_out
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.synthetic import make_synthetic
-from gandalf_explain.errors import InputError
 from gandalf_explain.evaluation import column_tests as module
 from gandalf_explain.evaluation.column_tests import column_tests
-from gandalf_explain.evaluation.held_out import held_out
 
 
 def run(model, X, y, **options):

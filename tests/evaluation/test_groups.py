@@ -5,9 +5,9 @@ import torch
 from scipy.stats.contingency import association
 from sklearn.linear_model import LinearRegression
 
-from gandalf_explain.attribution.results import Attributions
+from gandalf_explain.adapters.held_out import held_out
 from gandalf_explain.evaluation.groups import associations, cluster, correlated_groups
-from gandalf_explain.evaluation.held_out import held_out
+from gandalf_explain.results.attributions import Attributions
 
 
 def test_associations_are_the_classical_measures():

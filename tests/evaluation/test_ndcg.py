@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn.metrics import ndcg_score
 
-from gandalf_explain.errors import InputError
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.evaluation import ndcg as core
 from gandalf_explain.evaluation.ndcg import ndcg_at_k, ndcg_table
 

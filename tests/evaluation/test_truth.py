@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.synthetic import make_synthetic
-from gandalf_explain.errors import InputError
-from gandalf_explain.evaluation.truth import truth_scores
+from gandalf_explain.evaluation.rankings import truth_scores
 
 
 def truth_of(kind="linear", n_noise=3):

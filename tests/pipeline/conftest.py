@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 import gandalf_explain as ge
 from gandalf_explain.cli import app
-from gandalf_explain.plots.export import Picture
-from gandalf_explain.report import assets
+from gandalf_explain.plots.sheet import Picture
+from gandalf_explain.report import page
 
 SMALL = {"effort": "quick", "n_stages": 2, "max_epochs": 12, "verbose": False}
 
@@ -45,6 +45,6 @@ def report(explain):
 def command(tmp_path, monkeypatch):
     """Runs in a folder with t.csv. Figures are blank: drawing them has tests of its own."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(assets, "render", lambda *_, **__: Picture("<svg/>", b"png", 10, 10))
+    monkeypatch.setattr(page, "render", lambda *_, **__: Picture("<svg/>", b"png", 10, 10))
     _customers().to_csv("t.csv", index=False)
     return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import gandalf_explain as ge
-from gandalf_explain import progress
+from gandalf_explain.core import progress
 from gandalf_explain.report.sections import answer
 
 SMALL = "--quick --stages 1 --members 1 --epochs 6 --out r"

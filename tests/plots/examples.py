@@ -5,20 +5,24 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.attribution.results import Attributions, StageMasks, StageSplit
-from gandalf_explain.evaluation.results.ablation import AblationCurves
-from gandalf_explain.evaluation.results.columns import ColumnGroup, ColumnGroups, ColumnTests
-from gandalf_explain.evaluation.results.effects import Axis, Effect, Interactions, Surface
-from gandalf_explain.evaluation.results.ndcg import NdcgEntry, NdcgTable
-from gandalf_explain.evaluation.results.rows import RowExplanation, Waterfall
-from gandalf_explain.evaluation.results.scores import (
-    ClassDiagnostics,
-    ResidualDiagnostics,
-    Scores,
+from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
+from gandalf_explain.results.checks import ColumnGroup, ColumnGroups, ColumnTests
+from gandalf_explain.results.effects import (
+    Axis,
+    Effect,
+    Interactions,
+    RowExplanation,
+    Surface,
+    Waterfall,
 )
-from gandalf_explain.evaluation.results.uncertainty import ImportanceUncertainty
-from gandalf_explain.model.history import TrainingHistory
-from gandalf_explain.model.tuning_result import Trial, TuningResult
+from gandalf_explain.results.faithfulness import (
+    AblationCurves,
+    ImportanceUncertainty,
+    NdcgEntry,
+    NdcgTable,
+)
+from gandalf_explain.results.run import TrainingHistory, Trial, TuningResult
+from gandalf_explain.results.scores import ClassDiagnostics, ResidualDiagnostics, Scores
 
 PLAIN = ("age", "plan", "income", "joined", "height")
 TYPED = ("a<x", "cost_$_per_$", "weight[kg]", "_id2", "年齢", "<script>", "$\\frac$")

@@ -10,9 +10,9 @@ from matplotlib.colors import to_rgba
 from numpy.testing import assert_allclose
 
 from gandalf_explain import plots
-from gandalf_explain.errors import InputError
-from gandalf_explain.evaluation.results.ndcg import NdcgEntry, NdcgTable
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.plots.style import LOW_TO_HIGH
+from gandalf_explain.results.faithfulness import NdcgEntry, NdcgTable
 from tests.plots import examples
 from tests.plots.examples import PLAIN
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gandalf_explain.model.tuning_result import Trial, TuningResult
+from gandalf_explain.results.run import Trial, TuningResult
 from tests.plots.examples import tuning
 
 

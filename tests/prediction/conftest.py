@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gandalf_explain import GandalfClassifier, GandalfRegressor
-from gandalf_explain.prediction import scoring
+from gandalf_explain import GandalfClassifier, GandalfRegressor, prediction
 
 SMALL = {"n_stages": 2, "n_members": 2, "max_epochs": 3, "random_state": 0}
 
@@ -45,4 +44,4 @@ def parts(table, tmp_path):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(scoring.Scorer, "chunk_rows", 70)
+    monkeypatch.setattr(prediction.Scorer, "chunk_rows", 70)

@@ -8,7 +8,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import gandalf_explain as ge
-from gandalf_explain.prediction import scoring
+from gandalf_explain import prediction
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"a": RNG.normal(size=600).round(3), "shop": RNG.choice(["n/w", "s e"], 600)})
@@ -48,7 +48,7 @@ def test_as_many_strays_as_in_training_pass_in_silence(knows_strays):
 
 @pytest.mark.parametrize("as_file", [False, True])
 def test_what_is_refused_does_not_depend_on_the_chunks(model, tmp_path, monkeypatch, as_file):
-    monkeypatch.setattr(scoring, "_MOST_EXPLAINED_ROWS", 50)
+    monkeypatch.setattr(prediction, "_MAX_EXPLAINED_ROWS", 50)
     table = with_words("oops", range(550, 600))
     if as_file:
         table.to_csv(table := tmp_path / "rows.csv", index=False)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import gandalf_explain as ge
-from gandalf_explain.prediction import scoring
-from gandalf_explain.prediction.stream import predict
+from gandalf_explain import prediction
+from gandalf_explain.prediction import predict
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
@@ -89,13 +89,13 @@ def test_unseen_levels_are_counted_once(models, table, tmp_path):
 
 
 def test_chunks_are_written_before_the_next_are_scored(models, csv, tmp_path, monkeypatch):
-    score, sizes = scoring.Scorer.__call__, []
+    score, sizes = prediction.Scorer.__call__, []
 
     def watched(self, chunk):
         sizes.append(sum(file.stat().st_size for file in tmp_path.glob(".*out.csv")))
         return score(self, chunk)
 
-    monkeypatch.setattr(scoring.Scorer, "__call__", watched)
+    monkeypatch.setattr(prediction.Scorer, "__call__", watched)
     predict(models["multiclass"], csv, tmp_path / "out.csv", attributions=True, n_samples=1)
     assert len(sizes) == 5
     assert sizes == sorted(set(sizes))

@@ -8,29 +8,33 @@ import pandas as pd
 import pytest
 import torch
 
-from gandalf_explain.attribution.results import Attributions, StageMasks, StageSplit
 from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.schema import infer_schema
 from gandalf_explain.data.target import Target
 from gandalf_explain.evaluation.ablation import ablate
-from gandalf_explain.evaluation.effects import column_effects
-from gandalf_explain.evaluation.interactions import find_interactions
 from gandalf_explain.evaluation.ndcg import ndcg_table
 from gandalf_explain.evaluation.removal import GaussianRemoval
-from gandalf_explain.evaluation.results.checks import Check
-from gandalf_explain.evaluation.results.columns import ColumnGroup, ColumnGroups, ColumnTests
-from gandalf_explain.evaluation.results.rows import RowExplanation, Waterfall
-from gandalf_explain.evaluation.results.truth import TruthScores
 from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.uncertainty import importance_uncertainty
 from gandalf_explain.evaluation.verdict import judge_masks
-from gandalf_explain.model.history import TrainingHistory
-from gandalf_explain.model.rows import Rows
-from gandalf_explain.model.tuning_result import Trial, TuningResult
-from gandalf_explain.plots.export import Picture
-from gandalf_explain.report import assets
-from gandalf_explain.report.attributions import sample_attributions, summarise_attributions
-from gandalf_explain.report.results import DataSummary, Results, Run, summarise_columns
+from gandalf_explain.explainers.effects import column_effects
+from gandalf_explain.explainers.interactions import find_interactions
+from gandalf_explain.plots.sheet import Picture
+from gandalf_explain.report import page
+from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
+from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
+from gandalf_explain.results.checks import Check, ColumnGroup, ColumnGroups, ColumnTests
+from gandalf_explain.results.effects import RowExplanation, Waterfall
+from gandalf_explain.results.faithfulness import TruthScores
+from gandalf_explain.results.run import (
+    DataSummary,
+    Run,
+    TrainingHistory,
+    Trial,
+    TuningResult,
+    summarise_columns,
+)
 
 WEIGHTS = (4.0, -2.0, 1.0, 0.5, 0.25, 0.1, 0.05)
 SECRET = 0.123456789
@@ -176,4 +180,4 @@ def results():
 @pytest.fixture
 def blank_pictures(monkeypatch):
     """Drawing takes seconds, and most tests are about something else."""
-    monkeypatch.setattr(assets, "render", lambda *_, **__: Picture("<svg/>", b"png", 10, 10))
+    monkeypatch.setattr(page, "render", lambda *_, **__: Picture("<svg/>", b"png", 10, 10))

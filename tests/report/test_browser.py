@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from gandalf_explain.plots.export import render
-from gandalf_explain.report import assets
+from gandalf_explain.plots.sheet import render
+from gandalf_explain.report import page as page_module
 from gandalf_explain.report.report import Report
 
 pytestmark = pytest.mark.browser
@@ -40,7 +40,7 @@ def saved(make_results, with_every_option, tmp_path_factory):
     rival = (1.0, 2.0, 3.0, 0.5, 0.25, 0.1, 0.05)
     results = make_results(names=NAMES, classes=CLASSES, rival=rival, name="<i>target</i>")
     with pytest.MonkeyPatch.context() as patch:  # the page has no use for the PNG files
-        patch.setattr(assets, "render", lambda draw, png: render(draw, png=False))
+        patch.setattr(page_module, "render", lambda draw, png: render(draw, png=False))
         return Report(with_every_option(results)).save(tmp_path_factory.mktemp("report"))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gandalf_explain.errors import InputError
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.report import document
 from gandalf_explain.report.folder import read_results, render
 from gandalf_explain.report.tables import report_tables

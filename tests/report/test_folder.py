@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gandalf_explain.errors import InputError
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.report import folder, swap
 
 USERS = {"notes.txt": b"mine", "figures/mine.png": b"mine", "tables/deep/mine.csv": b"mine"}

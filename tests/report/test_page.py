@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from gandalf_explain import GandalfRegressor
-from gandalf_explain.plots.export import Picture
-from gandalf_explain.report import assets
+from gandalf_explain.plots.sheet import Picture
+from gandalf_explain.report import page as page_module
 from gandalf_explain.report.page import draw_files
 from gandalf_explain.report.report import Report, load_report
-from gandalf_explain.report.results import ColumnSummary
+from gandalf_explain.results.run import ColumnSummary
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -67,7 +67,7 @@ def test_downloads_equal_the_tables_in_the_folder(results):
 
 
 def test_what_does_not_fit_in_5_mb_is_left_to_the_folder(results, monkeypatch):
-    monkeypatch.setattr(assets, "render", lambda *_, **__: Picture("s" * 200_000, b"", 1, 1))
+    monkeypatch.setattr(page_module, "render", lambda *_, **__: Picture("s" * 200_000, b"", 1, 1))
     more = tuple(ColumnSummary(f"{at:060}", "text", False, 1, "n" * 99) for at in range(10_000))
     wide = replace(results, data=replace(results.data, columns=results.data.columns + more))
     files = draw_files(wide)

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gandalf_explain.evaluation.results.checks import Check
 from gandalf_explain.report import words
+from gandalf_explain.report.report import closing_summary
 from gandalf_explain.report.sections import answer, columns, effects, scores, trust
-from gandalf_explain.report.summary import closing_summary
+from gandalf_explain.results.checks import Check
 
 RIVAL = (1.0, 2.0, 3.0, 0.5, 0.25, 0.1, 0.05)
 

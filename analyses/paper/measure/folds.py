@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from analyses.paper.quoted import QUOTED, TABULAR_BENCHMARK
 
-_MOST_TRAINING_ROWS, _MOST_HELD_OUT_ROWS = 10_000, 50_000
+_MAX_TRAINING_ROWS, _MAX_HELD_OUT_ROWS = 10_000, 50_000
 
 
 class Part(NamedTuple):
@@ -43,10 +43,10 @@ def benchmark_split(n_rows: int, split: int) -> tuple[np.ndarray, np.ndarray, np
     """The Tabular Benchmark's own split, which takes one draw from its generator first."""
     rng = np.random.RandomState(split)
     rng.randn(1)
-    share = min(0.7, _MOST_TRAINING_ROWS / n_rows)
+    share = min(0.7, _MAX_TRAINING_ROWS / n_rows)
     train, rest = train_test_split(np.arange(n_rows), train_size=share, random_state=rng)
     validation, test = train_test_split(rest, train_size=0.3, random_state=rng)
-    return train, validation[:_MOST_HELD_OUT_ROWS], test[:_MOST_HELD_OUT_ROWS]
+    return train, validation[:_MAX_HELD_OUT_ROWS], test[:_MAX_HELD_OUT_ROWS]
 
 
 def survey_split(n_rows: int, split: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -18,8 +18,8 @@ import gandalf_explain as ge
 from analyses.paper.budgets import Budget
 from analyses.paper.measure.folds import Fold, make_fold
 from analyses.paper.quoted import QUOTED
-from gandalf_explain.atomic import write_bytes
-from gandalf_explain.devices import resolve_device
+from gandalf_explain.core.devices import resolve_device
+from gandalf_explain.io.atomic import write_bytes
 
 # The name of a table of results -> its rows.
 Numbers = dict[str, list[dict[str, Any]]]

@@ -9,10 +9,10 @@ from sklearn.metrics import log_loss, mean_squared_error
 from analyses.paper.measure.folds import Fold
 from analyses.paper.measure.lab import Lab, Numbers
 from analyses.paper.measure.models import gandalf
-from gandalf_explain.model.settings import Settings
-from gandalf_explain.model.tuning_sampler import setting_importance
-from gandalf_explain.model.tuning_space import gandalf_space
-from gandalf_explain.model.tuning_trials import Outcome
+from gandalf_explain.gandalf.settings import Settings
+from gandalf_explain.tuning.search import setting_importance
+from gandalf_explain.tuning.space import gandalf_space
+from gandalf_explain.tuning.trials import Outcome
 
 
 def change_setting(lab: Lab, table: str, split: int, **change: Any) -> Numbers:

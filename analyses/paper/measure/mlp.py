@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from analyses.paper.measure.folds import Part
 from analyses.paper.measure.lab import Lab, Numbers
 from analyses.paper.measure.models import gandalf, score_row, size_of
-from gandalf_explain.model.settings import training_plan
-from gandalf_explain.model.training import Plan
+from gandalf_explain.gandalf.settings import training_plan
+from gandalf_explain.gandalf.training import Plan
 
 # With about 25 inputs, these layers have about as many weights as six stages.
 _HIDDEN = (128, 128)

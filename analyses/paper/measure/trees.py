@@ -8,7 +8,7 @@ import pandas as pd
 import xgboost
 
 from analyses.paper.measure.folds import Fold, Part
-from gandalf_explain.model.baseline import DEFAULT_PARAMETERS
+from gandalf_explain.adapters.xgboost_baseline import DEFAULT_PARAMETERS
 
 _PATIENCE = 30
 

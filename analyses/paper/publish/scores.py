@@ -33,7 +33,7 @@ _MODELS = {
 _QUOTED = {model: f"{model}, quoted" for model in QUOTED_MODELS}
 # How far below the paper's score ours may lie. TabSurvey's are validation scores, so get more.
 _ALLOWANCE = QUOTED["benchmark"].map({TABULAR_BENCHMARK: 0.5, TABSURVEY: 1.0})
-_FEWEST_SPLITS_SHARE = 1 / 3
+_MIN_SPLITS_SHARE = 1 / 3
 _METHOD = """\
 Scores are accuracy or R² on test rows, out of 100, with the standard deviation over splits. The \
 Tabular Benchmark's tables use its own splits. TabSurvey's are split 70/30 here too, but the \
@@ -102,7 +102,7 @@ def _comparable(points: pd.DataFrame) -> pd.DataFrame:
     """The tables with enough splits to stand beside a quoted mean over all of them."""
     tables = points.index.get_level_values("table")
     share = tables.value_counts() / QUOTED["splits"]
-    return points[tables.isin(share.index[share >= _FEWEST_SPLITS_SHARE])]
+    return points[tables.isin(share.index[share >= _MIN_SPLITS_SHARE])]
 
 
 def _tuned_or_default(points: pd.DataFrame) -> pd.DataFrame:

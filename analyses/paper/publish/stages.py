@@ -10,7 +10,7 @@ import gandalf_explain as ge
 from analyses.paper.plan import MASKINGS
 from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, by_share
 from analyses.paper.publish.page import Frames, Page, Picture, panels
-from gandalf_explain.attribution.results import StageMasks
+from gandalf_explain.results.attributions import StageMasks
 
 _RANKINGS = {
     "member": "One network's masks",

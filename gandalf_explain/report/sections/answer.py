@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from gandalf_explain.evaluation.results.scores import Scores
-from gandalf_explain.plots.text import counted, number
+from gandalf_explain.core.errors import counted
+from gandalf_explain.plots.text import number
 from gandalf_explain.report.results import MAIN_RANKING, Results
 from gandalf_explain.report.sections.effects import are_opposed
 from gandalf_explain.report.sections.trust import beats_random
 from gandalf_explain.report.words import named, percent, quoted
+from gandalf_explain.results.scores import Scores
 
 TOP = 5
 
@@ -26,10 +27,10 @@ WARNING_LEADS = {
 }
 
 _STABLE_SHARE = 0.9
-_LEAST_AGREEMENT = 0.8
+_MIN_AGREEMENT = 0.8
 # A gap counts when it is large both as a share of all importance and for the column itself.
 _NOTABLE_GAP, _NOTABLE_RATIO = 0.04, 1.5
-_MOST_DISPUTED = 3
+_MAX_DISPUTED = 3
 _MASKS = {
     "supported": "passed their tests here, so they can be used too.",
     "weak": "passed only some of their tests here, so prefer the ranking given above.",
@@ -195,7 +196,7 @@ def _member_points(results: Results) -> list[Point]:
     spread = results.uncertainty.get(MAIN_RANKING)
     if spread is None or spread.member_agreement is None:
         return []
-    if spread.member_agreement >= _LEAST_AGREEMENT:
+    if spread.member_agreement >= _MIN_AGREEMENT:
         return [Point("good", "Copies trained from other random starts weigh the columns alike.")]
     return [Point("care", "Copies trained from other random starts weigh the columns differently.")]
 
@@ -237,13 +238,13 @@ def disputed_columns(results: Results) -> list[str]:
     shares = _paired_shares(results)
     low, high = shares.min(axis=1), shares.max(axis=1)
     notable = (high - low)[(high - low >= _NOTABLE_GAP) & (high >= _NOTABLE_RATIO * low)]
-    return list(notable.nlargest(_MOST_DISPUTED).index)
+    return list(notable.nlargest(_MAX_DISPUTED).index)
 
 
 def compared_shares(results: Results) -> pd.DataFrame:
     """Both models' shares of the disputed columns, or else of the leading ones."""
     shares, disputed = _paired_shares(results), disputed_columns(results)
-    return shares.loc[disputed] if disputed else shares.head(_MOST_DISPUTED)
+    return shares.loc[disputed] if disputed else shares.head(_MAX_DISPUTED)
 
 
 def disagreement(results: Results) -> Answer:

@@ -7,18 +7,23 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain import plots
-from gandalf_explain.attribution.results import Attributions
+from gandalf_explain.core.errors import counted
 from gandalf_explain.data.target import Target
-from gandalf_explain.evaluation.results.effects import Effect, Interactions, Surface
-from gandalf_explain.plots.labels import model_label
-from gandalf_explain.plots.text import counted, number
-from gandalf_explain.report.attributions import SAMPLED_CLASSES, SAMPLED_COLUMNS, subset
-from gandalf_explain.report.results import MAIN_RANKING, Results
-from gandalf_explain.report.sections.exhibit import Exhibit
+from gandalf_explain.plots.text import model_label, number
+from gandalf_explain.report.results import (
+    MAIN_RANKING,
+    SAMPLED_CLASSES,
+    SAMPLED_COLUMNS,
+    Results,
+    subset,
+)
+from gandalf_explain.report.sections.section import Exhibit
 from gandalf_explain.report.words import joined, percent, quoted, signed
+from gandalf_explain.results.attributions import Attributions
+from gandalf_explain.results.effects import Effect, Interactions, Surface
 
 # This keeps drawing to a few seconds. The table of effects holds the other columns.
-_MOST_COLUMNS = 6
+_MAX_COLUMNS = 6
 _ALIKE, _OPPOSED = 0.8, -0.3
 _SIMILAR_SIZE = 2.0
 _NEGLIGIBLE_SIZE = 10.0
@@ -104,7 +109,7 @@ def column_views(results: Results) -> dict[str, list[Exhibit]]:
     """For each top column, its average effect and its attribution against its value."""
     return {
         effect.column: [_curve(effect, rank), *_scatter(results, effect.column, rank)]
-        for rank, effect in enumerate(results.effects[:_MOST_COLUMNS], start=1)
+        for rank, effect in enumerate(results.effects[:_MAX_COLUMNS], start=1)
     }
 
 

@@ -1,26 +1,27 @@
 """The evidence on whether the rankings can be believed."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import combinations, permutations
 
 import numpy as np
 
 from gandalf_explain import plots
-from gandalf_explain.attribution.results import StageMasks, StageSplit
-from gandalf_explain.evaluation.results.ablation import AblationCurves
-from gandalf_explain.evaluation.results.ndcg import NdcgEntry
-from gandalf_explain.plots.labels import (
+from gandalf_explain.core.errors import counted
+from gandalf_explain.plots.text import (
     method_label,
     metric_label,
     model_label,
     ranking_label,
     removal_label,
 )
-from gandalf_explain.plots.text import counted
 from gandalf_explain.report.results import MAIN_RANKING, Results
-from gandalf_explain.report.sections.exhibit import Exhibit
+from gandalf_explain.report.sections.section import Exhibit
 from gandalf_explain.report.words import decimals, joined, percent, quoted
+from gandalf_explain.results.attributions import StageMasks, StageSplit
+from gandalf_explain.results.faithfulness import AblationCurves, NdcgEntry
 
-_MOST_MEMBERS = 8
+_MAX_MEMBERS = 8
 _ONE_COLUMN = "With one column there is no order to test."
 
 CRITERION_TITLES = {
@@ -34,6 +35,13 @@ CRITERION_TITLES = {
 
 _SIGNIFICANCE = 0.05
 _CUT_OFF = 5
+# The gaps keep sampling error near a threshold from being reported as a disagreement.
+_BEATS_CHANCE = 0.05
+_FAILS_CHANCE = 0.15
+_CLEAR_LEAD = 0.1
+
+Label = Callable[[str], str]
+_ByRemoval = dict[str, AblationCurves]
 
 
 def beats_random(curves: AblationCurves) -> bool | None:
@@ -123,7 +131,7 @@ def _agreement(entry: NdcgEntry) -> str:
 def stages(results: Results) -> list[Exhibit]:
     splits = results.stage_splits
     split = splits.get(MAIN_RANKING) or next(iter(splits.values()), None)
-    members = range(1, min(len(results.masks), _MOST_MEMBERS) + 1)
+    members = range(1, min(len(results.masks), _MAX_MEMBERS) + 1)
     return [_stages(results, split, member) for member in members]
 
 
@@ -168,3 +176,57 @@ def _stages_finding(masks: StageMasks, split: StageSplit | None, member: int) ->
         f"{finding} The stages draw most on {quoted(used)}. In the whole model, "
         f"{percent(split.masked_share)} of the attribution passes through a mask."
     )
+
+
+def removal_sentence(
+    curves: Iterable[AblationCurves], model: str = "gandalf", label: Label = str
+) -> str:
+    """One sentence on whether the removals agree about a model's rankings, named by `label`.
+
+    They disagree when a ranking beats random orders under one and clearly fails to under another,
+    or when two rankings clearly swap places. Empty with fewer than two removals.
+    """
+    rankings: dict[str, _ByRemoval] = {}
+    for curve in curves:
+        if curve.model == model and curve.metric != "accuracy":
+            rankings.setdefault(label(curve.ranking), {})[curve.removal] = curve
+    compared = {name: own for name, own in rankings.items() if len(own) > 1}
+    if not compared:
+        return ""
+    if changes := _chance_changes(compared) or _swaps(compared):
+        return f"The conclusion depends on the removal: {'; '.join(changes[:3])}."
+    *others, last = dict.fromkeys(removal for own in compared.values() for removal in own)
+    return (
+        f"The conclusion does not depend on the removal: across {', '.join(others)} and {last} "
+        "removal, no ranking clearly changes its standing against random orders or the others."
+    )
+
+
+def _chance_changes(rankings: dict[str, _ByRemoval]) -> list[str]:
+    changes = []
+    for name, own in rankings.items():
+        p_values = {kind: curve.p_value for kind, curve in own.items() if curve.p_value is not None}
+        passed = [kind for kind, p in p_values.items() if p <= _BEATS_CHANCE]
+        failed = [kind for kind, p in p_values.items() if p > _FAILS_CHANCE]
+        if passed and failed:
+            changes.append(
+                f"{name} beats random orders under {' and '.join(passed)} removal, but not under "
+                f"{' or '.join(failed)} removal"
+            )
+    return changes
+
+
+def _swaps(rankings: dict[str, _ByRemoval]) -> list[str]:
+    swaps = {}
+    for (name, own), (rival, theirs) in combinations(rankings.items(), 2):
+        for here, there in permutations([removal for removal in own if removal in theirs], 2):
+            if _leads(own[here], theirs[here]) and _leads(theirs[there], own[there]):
+                swaps[name, rival] = (
+                    f"{name} does better than {rival} under {here} removal, but worse under "
+                    f"{there} removal"
+                )
+    return list(swaps.values())
+
+
+def _leads(first: AblationCurves, second: AblationCurves) -> bool:
+    return first.area > 0 and first.area - second.area > _CLEAR_LEAD * first.area

@@ -1,0 +1,1 @@
+"""One module for each kind of model that another library made."""

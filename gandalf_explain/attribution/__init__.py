@@ -1,1 +1,0 @@
-"""What each column contributes: masks, GradientSHAP, DeepLIFT and TreeSHAP."""

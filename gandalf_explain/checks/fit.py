@@ -1,0 +1,79 @@
+"""Checks on how the scores should be read: rare classes, overfitting and the baseline."""
+
+import math
+
+from gandalf_explain.checks.evidence import Evidence
+from gandalf_explain.core.errors import counted
+from gandalf_explain.data.samples import Rows
+from gandalf_explain.data.target import Target
+from gandalf_explain.evaluation.metrics import decision_metric, direction, score
+from gandalf_explain.explainers.probing import sample_rows
+from gandalf_explain.model import predict_raw
+from gandalf_explain.results.checks import Check
+from gandalf_explain.results.scores import METRIC_LABELS, Scores
+
+RARE_SHARE_OF_EVEN = 0.3
+MAX_ROWS = 10_000
+# Gaps are shares of the naive model's loss, so that log loss and R² are judged alike.
+OVERFITTING_GAP = 0.15
+BASELINE_GAP = 0.05
+
+
+def check_imbalance(target: Target, train: Rows) -> Check:
+    if not target.is_classification:
+        return Check("imbalance", "skipped", "A regression target has no classes.")
+    counts = train.y.bincount(minlength=len(target.classes))
+    rarest, label = int(counts.min()), target.classes[int(counts.argmin())]
+    share = rarest / len(train)
+    found = f"The rarest class, {label!r}, has {counted(rarest, 'training row')} ({share:.1%})"
+    if share >= RARE_SHARE_OF_EVEN / len(counts):
+        return Check("imbalance", "ok", f"{found}.")
+    message = (
+        f"{found}. Always answering the commonest is right {int(counts.max()) / len(train):.1%} "
+        "of the time, so read log loss, ROC AUC and average precision rather than accuracy."
+    )
+    return Check("imbalance", "warning", message)
+
+
+def check_overfitting(evidence: Evidence) -> Check:
+    metric = decision_metric(evidence.model.target)
+    train = sample_rows(evidence.train, MAX_ROWS, evidence.seed)
+    seen = float(score(metric, predict_raw(evidence.model, train.values), train.y, train.weights))
+    held_out = evidence.scores.interval("gandalf", metric)
+    if math.isnan(held_out.low):
+        return Check("overfitting", "skipped", "There are too few held-out rows to compare.")
+    found = (
+        f"GANDALF's {METRIC_LABELS[metric]} is {seen:.3f} on training rows and "
+        f"{held_out.value:.3f} on held-out rows"
+    )
+    gap = direction(metric) * (seen - held_out.value) / _naive_loss(evidence.scores)
+    if gap < OVERFITTING_GAP or held_out.low <= seen <= held_out.high:
+        return Check("overfitting", "ok", f"{found}.")
+    message = (
+        f"{found}. Part of what it learned does not carry over, and its attributions include that "
+        "part. More rows or fewer --stages help, unless the held-out rows are of another kind."
+    )
+    return Check("overfitting", "warning", message)
+
+
+def check_baseline(scores: Scores) -> Check:
+    if "xgboost" not in scores.models:
+        return Check("baseline", "skipped", "There is no XGBoost model to compare with.")
+    if scores.one_class:
+        return Check("baseline", "skipped", "Held-out rows of one class cannot compare models.")
+    metric = scores.decision_metric
+    ours, theirs = (scores.interval(model, metric).value for model in ("gandalf", "xgboost"))
+    found = f"GANDALF's {METRIC_LABELS[metric]} is {ours:.3f} and XGBoost's {theirs:.3f}"
+    lead = scores.advantage("gandalf", "xgboost")
+    if not lead.high < 0 or -lead.value / _naive_loss(scores) < BASELINE_GAP:
+        return Check("baseline", "ok", f"{found}.")
+    message = (
+        f"{found}, a gap beyond sampling error. GANDALF misses something that XGBoost finds, so "
+        "give more weight to XGBoost's TreeSHAP, or try --tune."
+    )
+    return Check("baseline", "warning", message)
+
+
+def _naive_loss(scores: Scores) -> float:
+    """R² is already a share of the variance."""
+    return scores.interval("naive", "log_loss").value if scores.classes else 1.0

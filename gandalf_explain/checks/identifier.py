@@ -1,0 +1,102 @@
+"""Columns that look like identifiers and yet carry a model."""
+
+import re
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.checks.evidence import Evidence
+from gandalf_explain.core.errors import listed
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.evaluation.metrics import decision_metric, direction, score
+from gandalf_explain.evaluation.scores import naive_raw
+from gandalf_explain.explainers.probing import leading_columns, sample_rows, swapped
+from gandalf_explain.results.checks import Check
+
+CANDIDATES = 20
+MAX_ROWS = 5_000
+MIN_LOST_SHARE = 0.25
+MIN_DISTINCT = 10
+MIN_LEVELS = 50
+MAX_ROWS_A_LEVEL = 20
+
+_LAST_WORDS = {"id", "uuid", "guid", "key", "no", "nr", "number", "idx", "serial"}
+_WHOLE_NAMES = {"index", "row", "row index", "rowid", "unnamed 0"}
+_MODELS = {"gandalf": "GANDALF", "xgboost": "XGBoost"}
+
+
+def check_identifier(evidence: Evidence) -> Check:
+    codebook = evidence.model.codebook
+    suspects = [
+        column
+        for column in leading_columns(codebook, _importance(evidence), CANDIDATES)
+        if _looks_like_identifier(codebook, column, evidence.train.values[:, column])
+    ]
+    if not suspects:
+        return Check("identifier", "ok", "No leading column looks like an identifier.")
+    names = tuple(codebook.names[column] for column in suspects)
+    lost = {model: _lost_share(evidence, model, suspects) for model in evidence.predictors}
+    model = max(lost, key=lambda name: lost[name])
+    looks, them = (
+        ("look like identifiers", "them") if names[1:] else ("looks like an identifier", "it")
+    )
+    if lost[model] < MIN_LOST_SHARE:
+        message = f"{listed(names)} {looks}, but neither model's score rests on {them}."
+        return Check("identifier", "ok", message, names)
+    message = (
+        f"{listed(names)} {looks}, and shuffling {them} costs {_MODELS.get(model, model)} "
+        f"{min(lost[model], 1):.0%} of its lead over the naive model. Such a lead seldom carries "
+        "over to new records: run again with --drop, or split with --group."
+    )
+    return Check("identifier", "warning", message, names)
+
+
+def _importance(evidence: Evidence) -> pd.Series:
+    """Each column's largest share in any attribution."""
+    rankings = pd.DataFrame({name: one.importance() for name, one in evidence.attributions.items()})
+    return (rankings / rankings.sum()).max(axis=1)
+
+
+def _looks_like_identifier(codebook: Codebook, column: int, cells: Tensor) -> bool:
+    """Named as one, a category with few rows a level, or whole numbers that count the rows."""
+    name, cells = codebook.names[column], cells[~cells.isnan()]
+    distinct = cells.unique()
+    if codebook.schema[name].kind == "date" or len(distinct) < MIN_DISTINCT:
+        return False
+    if bool((distinct % 1).any()):
+        return False
+    if _named_as_identifier(name):
+        return True
+    if len(distinct) < MIN_LEVELS:
+        return False
+    if codebook.is_categorical[column]:
+        return len(cells) <= MAX_ROWS_A_LEVEL * len(distinct)
+    return len(distinct) >= 0.98 * len(cells) and float(distinct.diff().median()) <= 2
+
+
+def _named_as_identifier(name: str) -> bool:
+    words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return bool(words) and (
+        words[-1] in _LAST_WORDS or words[0] == "id" or " ".join(words) in _WHOLE_NAMES
+    )
+
+
+def _lost_share(evidence: Evidence, model: str, columns: list[int]) -> float:
+    """How much of a model's lead over the naive one goes when the columns are shuffled together."""
+    if not evidence.scores.advantage(model, "naive").low > 0:
+        return 0.0
+    predictor, test = (
+        evidence.predictors[model],
+        sample_rows(evidence.test, MAX_ROWS, evidence.seed),
+    )
+    encoded = predictor.encode(test.values)
+    outputs = [
+        predictor.raw(encoded),
+        predictor.raw(swapped(predictor, encoded, encoded.roll(1, dims=0), columns)),
+        naive_raw(predictor.target, evidence.train).expand(len(test), -1),
+    ]
+    metric = decision_metric(predictor.target)
+    scores = direction(metric) * score(metric, torch.stack(outputs), test.y, test.weights)
+    whole, shuffled, naive = scores.tolist()
+    return (whole - shuffled) / (whole - naive) if whole > naive else 0.0

@@ -1,0 +1,75 @@
+"""Held-out rows that are copies of training rows."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.devices import derive_seed
+from gandalf_explain.data.samples import Rows
+from gandalf_explain.data.target import Target
+from gandalf_explain.explainers.probing import shuffled_positions
+from gandalf_explain.results.checks import Check
+
+MIN_EXCESS = 0.02
+MIN_ROWS = 3
+
+_ODD_MULTIPLIER = 0x2545F4914F6CDD1D
+
+
+def check_repeated_rows(target: Target, train: Rows, test: Rows, seed: int) -> Check:
+    """Different records also match, where values are few. Only an excess over that is a warning."""
+
+    def column(at: int) -> Tensor:
+        return torch.cat([train.values[:, at], test.values[:, at]])
+
+    def shuffled(at: int) -> Tensor:
+        cells = column(at)
+        return cells[shuffled_positions(cells, len(cells), derive_seed(seed, at))]
+
+    seen, copies = _twins(_row_numbers(column, train.values.shape[1]), train.y, test.y)
+    if not seen:
+        return Check("repeated_rows", "ok", "No held-out row repeats a training row.")
+    found = (
+        f"{seen:,} of {len(test):,} held-out rows ({seen / len(test):.1%}) also occur in training"
+    )
+    least = max(MIN_ROWS, MIN_EXCESS * len(test))
+    if seen < least:
+        return Check("repeated_rows", "ok", f"{found}, too few to matter.")
+    by_luck, _ = _twins(_row_numbers(shuffled, train.values.shape[1]), train.y, test.y)
+    if target.is_classification:
+        # Twins in different classes are different records, and about as many share one by luck.
+        by_luck += seen - copies
+    if copies - 2 * by_luck < least:
+        return Check("repeated_rows", "ok", f"{found}, but they look like different records.")
+    message = (
+        f"{found}, {copies:,} of them with the same target. If they are copies the scores flatter "
+        "the models: remove the copies, or keep them together with --group."
+    )
+    return Check("repeated_rows", "warning", message)
+
+
+def _twins(numbers: Tensor, train_y: Tensor, test_y: Tensor) -> tuple[int, int]:
+    """How many held-out rows have twins in training, and how many share all twins' target."""
+    in_train, held_out = numbers.tensor_split([len(train_y)])
+    least, most = (
+        torch.full_like(numbers, torch.nan, dtype=torch.float64).scatter_reduce(
+            0, in_train, train_y.double(), end, include_self=False
+        )[held_out]
+        for end in ("amin", "amax")
+    )
+    return int((~least.isnan()).sum()), int(((least == test_y) & (most == test_y)).sum())
+
+
+def _row_numbers(column: Callable[[int], Tensor], n_columns: int) -> Tensor:
+    """A number for each row, the same for equal rows. A 64-bit hash spares sorting the table."""
+    hashes = torch.zeros((), dtype=torch.int64)
+    for cells in map(column, range(n_columns)):
+        # Equal cells need equal bits: one pattern for every NaN, and no negative zero.
+        bits = (cells.nan_to_num(nan=torch.finfo(cells.dtype).max) + 0.0).view(torch.int64)
+        hashes = _mixed(_mixed(hashes + bits))
+    return hashes.unique(return_inverse=True)[1]
+
+
+def _mixed(hashes: Tensor) -> Tensor:
+    return (hashes ^ ((hashes >> 32) & 0xFFFFFFFF)) * _ODD_MULTIPLIER

@@ -1,0 +1,283 @@
+"""The `gandalf-explain` command. Each command imports what it needs, so help is instant."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gandalf_explain.cli import flags
+from gandalf_explain.core import __version__
+from gandalf_explain.core.errors import GandalfWarning, InputError, printable
+
+_MISTAKE, _INTERRUPTED = 2, 130
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@contextmanager
+def plain_endings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", GandalfWarning)
+        warnings.showwarning = _show_warning
+        try:
+            yield
+        except InputError as error:
+            _stop(f"Error: {error}", _MISTAKE)
+        except KeyboardInterrupt:
+            _stop("Interrupted. Earlier output is as it was.", _INTERRUPTED)
+        except (MemoryError, RuntimeError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            remedy = "Use fewer rows or columns, --quick, fewer --members, or a larger machine."
+            _stop(f"Error: The work does not fit in memory. {remedy}", _MISTAKE)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    signs = ("out of memory", "can't allocate memory", "bad_alloc")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+def _stop(message: str, status: int) -> None:
+    print(printable(message), file=sys.stderr)
+    raise SystemExit(status) from None
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(printable(f"Warning: {message}"), file=sys.stderr)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gandalf-explain {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train GANDALF and XGBoost on a table, explain both, and test the explanations."""
+    context.with_resource(plain_endings())
+
+
+@app.command()
+def demo(
+    out: flags.Folder = None,
+    quick: flags.Quick = False,
+    thorough: flags.Thorough = False,
+    masking: flags.Masking = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    overwrite: flags.Overwrite = False,
+) -> None:
+    """Report on scikit-learn's breast-cancer table. Nothing is downloaded."""
+    from gandalf_explain.cli.reports import make_demo
+
+    options = flags.given(masking=masking, effort=flags.effort(quick, thorough))
+    make_demo(out or Path("out/demo"), overwrite, random_state=seed, device=device, **options)
+
+
+@app.command()
+def report(
+    table: flags.Table,
+    target: flags.Target,
+    out: flags.Folder = None,
+    quick: flags.Quick = False,
+    thorough: flags.Thorough = False,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    overwrite: flags.Overwrite = False,
+    row: flags.Rows = None,
+    id_column: flags.Id = None,
+    no_row_values: flags.NoRows = False,
+    truth: flags.TruthFile = None,
+    scheduler: flags.Scheduler = None,
+    task: flags.Task = None,
+    positive_class: flags.PositiveClass = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    numeric: flags.Numeric = None,
+    date: flags.Date = None,
+    keep: flags.Keep = None,
+    test: flags.Test = None,
+    test_share: flags.TestShare = None,
+    group: flags.Group = None,
+    time: flags.Time = None,
+    weight: flags.Weight = None,
+    class_weight: flags.ClassWeight = None,
+    stages: flags.Stages = None,
+    members: flags.Members = None,
+    masking: flags.Masking = None,
+    epochs: flags.Epochs = None,
+    category_encoding: flags.CategoryEncoding = None,
+    mixed_precision: flags.MixedPrecision = False,
+    tune: flags.Tune = 0,
+    model: flags.Fitted = None,
+    sheet: flags.Sheet = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    header_row: flags.HeaderRow = None,
+    date_order: flags.DateOrder = None,
+) -> None:
+    """Train both models, explain them, test the explanations and write a report."""
+    from gandalf_explain.cli.reports import make_report
+
+    options = flags.given(
+        effort=flags.effort(quick, thorough),
+        random_state=seed,
+        device=device,
+        rows=row,
+        id_column=id_column,
+        truth=truth,
+        scheduler=scheduler,
+        task=task,
+        positive_class=positive_class,
+        drop=drop,
+        columns=flags.column_kinds(categorical=categorical, numeric=numeric, date=date, keep=keep),
+        test=test,
+        test_share=test_share,
+        group=group,
+        time=time,
+        sample_weight=weight,
+        class_weight=flags.class_weight(class_weight),
+        n_stages=stages,
+        n_members=members,
+        masking=masking,
+        max_epochs=epochs,
+        category_encoding=category_encoding,
+        mixed_precision=mixed_precision or None,
+        tune=tune or None,
+        model=model,
+        **flags.reading(sheet, separator, decimal, encoding, header_row, date_order),
+    )
+    folder = out or flags.default_folder(table)
+    make_report(table, target, folder, overwrite, not no_row_values, **options)
+
+
+@app.command()
+def inspect(
+    table: flags.Table,
+    target: flags.AnyTarget = None,
+    task: flags.Task = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    numeric: flags.Numeric = None,
+    date: flags.Date = None,
+    keep: flags.Keep = None,
+    sheet: flags.Sheet = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    header_row: flags.HeaderRow = None,
+    date_order: flags.DateOrder = None,
+) -> None:
+    """Show how a file is read, column by column, without training."""
+    from gandalf_explain.cli.inspect import inspect_table
+
+    kinds = flags.column_kinds(categorical=categorical, numeric=numeric, date=date, keep=keep)
+    reading = flags.reading(sheet, separator, decimal, encoding, header_row, date_order)
+    inspect_table(table, target, task, kinds, drop or [], reading)
+
+
+@app.command()
+def synth(
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="KIND",
+            help="linear, quadratic, interactions, xor, row_dependent, correlated, duplicated, "
+            "categories or planted.",
+        ),
+    ],
+    out: flags.File,
+    informative: Annotated[int, typer.Option(help="Columns that the target depends on.")] = 4,
+    noise: Annotated[int, typer.Option(help="Columns that it does not.")] = 4,
+    rows: Annotated[int, typer.Option(help="Rows to draw.")] = 10_000,
+    task: Annotated[str, typer.Option(help="regression or classification.")] = "regression",
+    table: Annotated[Path | None, typer.Option(help="For planted: a real table.")] = None,
+    seed: flags.Seed = 0,
+    overwrite: flags.Overwrite = False,
+) -> None:
+    """Write a table whose informative columns are known, and that truth beside it."""
+    from gandalf_explain.cli.synth import write_synthetic
+
+    sizes = {"n_informative": informative, "n_noise": noise, "n_rows": rows}
+    write_synthetic(kind, out, overwrite, **sizes, task=task, table=table, random_state=seed)
+
+
+@app.command()
+def predict(
+    model: flags.ModelFile,
+    table: flags.Table,
+    out: flags.File,
+    attributions: flags.Attributions = False,
+    background: flags.Background = None,
+    method: flags.Method = "gradient_shap",
+    samples: flags.Samples = 64,
+    keep_column: flags.KeepColumn = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    scheduler: flags.Scheduler = None,
+    overwrite: flags.Overwrite = False,
+    sheet: flags.Sheet = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    header_row: flags.HeaderRow = None,
+    date_order: flags.DateOrder = None,
+) -> None:
+    """Predict for a table of any length with a saved model."""
+    from gandalf_explain.prediction import predict as predict_to_file
+
+    written = predict_to_file(
+        model,
+        table,
+        out,
+        attributions=attributions,
+        background=background,
+        method=method,
+        n_samples=samples,
+        keep_columns=keep_column or (),
+        scheduler=scheduler,
+        device=device,
+        random_state=seed,
+        overwrite=overwrite,
+        **flags.reading(sheet, separator, decimal, encoding, header_row, date_order),
+    )
+    for note in written.notes:
+        print(printable(note), file=sys.stderr)
+    print(f"Wrote {written.rows:,} rows to {written.path}")
+
+
+@app.command()
+def render(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A report folder.")]) -> None:
+    """Draw a report again from its saved results."""
+    from gandalf_explain.report.folder import render as render_folder
+
+    print(f"Report: {render_folder(folder)}")
+
+
+def main() -> None:
+    # Arrow's own allocator reserves a gigabyte of addresses, which counts against `ulimit -v`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # On a busy machine, threads that spin long for one another slow training severalfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A terminal that cannot show a column's name must not lose the summary.
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="gandalf-explain")

@@ -1,0 +1,146 @@
+"""The command line's flags, and their text as the library's arguments."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gandalf_explain.core.errors import InputError
+
+
+def _flag(panel: str | None, name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+_READ, _TYPE, _SPLIT, _MODEL = "Reading the file", "Columns", "Split and weights", "Model"
+Names = list[str] | None
+
+Table = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="CSV, Excel, Parquet, Feather, JSON Lines or ARFF.")
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or report folder.")]
+Target = Annotated[str, _flag(None, "--target", "COLUMN", "The column to predict.")]
+AnyTarget = Annotated[str | None, _flag(None, "--target", "COLUMN", "The column to predict.")]
+Folder = Annotated[
+    Path | None, _flag(None, "--out", "DIR", "The report's folder; by default under out/.")
+]
+File = Annotated[Path, _flag(None, "--out", "FILE", "A .csv or .parquet file to write.")]
+Overwrite = Annotated[bool, _flag(None, "--overwrite", None, "Replace earlier output.")]
+Quick = Annotated[bool, _flag(None, "--quick", None, "Train less and explain fewer rows.")]
+Thorough = Annotated[
+    bool, _flag(None, "--thorough", None, "Add column tests, conditional removal and more samples.")
+]
+Seed = Annotated[int, _flag(None, "--seed", "N", "Fixes every random draw; 0 by default.")]
+Device = Annotated[str, _flag(None, "--device", "auto|cpu|cuda[:N]", "auto takes a GPU if any.")]
+Scheduler = Annotated[
+    str | None, _flag(None, "--scheduler", "ADDRESS", "Spread the work over a Dask cluster.")
+]
+Rows = Annotated[Names, _flag(None, "--row", "ROW", "Also explain this row (from 0, or an --id).")]
+Id = Annotated[str | None, _flag(None, "--id", "COLUMN", "The column that names the rows.")]
+NoRows = Annotated[
+    bool, _flag(None, "--no-row-values", None, "Leave all row-level values out of the report.")
+]
+TruthFile = Annotated[
+    Path | None, _flag(None, "--truth", "FILE", "Score the rankings against synth's truth file.")
+]
+
+Attributions = Annotated[
+    bool, _flag(None, "--attributions", None, "Add each column's contribution to each row.")
+]
+Background = Annotated[
+    Path | None,
+    _flag(None, "--background", "TABLE", "Training rows to compare with; else a stored summary."),
+]
+Method = Annotated[str, _flag(None, "--method", "METHOD", "gradient_shap (default) or deep_lift.")]
+Samples = Annotated[int, _flag(None, "--samples", "N", "GradientSHAP's samples a row; 64.")]
+KeepColumn = Annotated[Names, _flag(None, "--keep-column", "COLUMN", "Copy it to the output.")]
+
+Sheet = Annotated[str | None, _flag(_READ, "--sheet", "NAME", "A workbook's sheet, or its number.")]
+Separator = Annotated[str | None, _flag(_READ, "--separator", "CHAR", "A character, tab or space.")]
+Decimal = Annotated[str | None, _flag(_READ, "--decimal", ".|,", "The decimal mark.")]
+Encoding = Annotated[str | None, _flag(_READ, "--encoding", "NAME", "Such as utf-8 or cp1252.")]
+HeaderRow = Annotated[int | None, _flag(_READ, "--header-row", "N", "From 1; 0 means no header.")]
+DateOrder = Annotated[str | None, _flag(_READ, "--date-order", "dmy|mdy|ymd", "For 01/02/03.")]
+
+Drop = Annotated[Names, _flag(_TYPE, "--drop", "COLUMN", "Leave a column out. Repeatable.")]
+Categorical = Annotated[Names, _flag(_TYPE, "--categorical", "COLUMN", "Read it as a category.")]
+Numeric = Annotated[Names, _flag(_TYPE, "--numeric", "COLUMN", "Read it as a number.")]
+Date = Annotated[Names, _flag(_TYPE, "--date", "COLUMN", "Read it as a date.")]
+Keep = Annotated[Names, _flag(_TYPE, "--keep", "COLUMN", "Use a seeming identifier or text.")]
+Task = Annotated[
+    str | None, _flag(_TYPE, "--task", "TASK", "classification or regression; else inferred.")
+]
+PositiveClass = Annotated[
+    str | None, _flag(_TYPE, "--positive-class", "LABEL", "Of two classes, the one to explain.")
+]
+
+Test = Annotated[Path | None, _flag(_SPLIT, "--test", "TABLE", "Held-out rows in a file apart.")]
+TestShare = Annotated[
+    float | None, _flag(_SPLIT, "--test-share", "SHARE", "The share held out; 0.2 by default.")
+]
+Group = Annotated[str | None, _flag(_SPLIT, "--group", "COLUMN", "Keep each group on one side.")]
+Time = Annotated[str | None, _flag(_SPLIT, "--time", "COLUMN", "Hold out the latest rows.")]
+Weight = Annotated[str | None, _flag(_SPLIT, "--weight", "COLUMN", "Sample weights.")]
+ClassWeight = Annotated[
+    Names, _flag(_SPLIT, "--class-weight", "WEIGHT", "balanced, or LABEL=N for each class.")
+]
+
+Stages = Annotated[int | None, _flag(_MODEL, "--stages", "N", "Gated stages; 6 by default.")]
+Members = Annotated[int | None, _flag(_MODEL, "--members", "N", "Networks to average; 4.")]
+Masking = Annotated[
+    str | None,
+    _flag(_MODEL, "--masking", "gates|all", "The paper's wiring, or masks that gate every path."),
+]
+Epochs = Annotated[int | None, _flag(_MODEL, "--epochs", "N", "The most epochs to train.")]
+CategoryEncoding = Annotated[
+    str | None, _flag(_MODEL, "--category-encoding", "KIND", "embedding (default) or target.")
+]
+MixedPrecision = Annotated[
+    bool, _flag(_MODEL, "--mixed-precision", None, "Train in bfloat16, for large tables on a GPU.")
+]
+Tune = Annotated[int, _flag(_MODEL, "--tune", "TRIALS", "Tune both models on validation rows.")]
+Fitted = Annotated[
+    Path | None, _flag(_MODEL, "--model", "FILE", "Explain this model instead of training one.")
+]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user set."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def column_kinds(**named: list[str] | None) -> dict[str, str]:
+    """`categorical=[...]` and the like → column → kind. Giving a kind also keeps the column."""
+    kinds = dict.fromkeys(named.pop("keep", None) or (), "keep")
+    for kind, names in named.items():
+        for name in names or ():
+            if kinds.get(name, "keep") not in ("keep", kind):
+                raise InputError(f"{name!r} was given to --{kinds[name]} and --{kind}. Choose one.")
+            kinds[name] = kind
+    return kinds
+
+
+def effort(quick: bool, thorough: bool) -> str:
+    if quick and thorough:
+        raise InputError("--quick and --thorough were both given. Choose one.")
+    return "quick" if quick else "thorough" if thorough else "default"
+
+
+def class_weight(entries: list[str] | None) -> str | dict[str, float] | None:
+    if not entries or entries == ["balanced"]:
+        return entries[0] if entries else None
+    try:
+        return {label: float(weight) for label, weight in (e.rsplit("=", 1) for e in entries)}
+    except ValueError:
+        raise InputError(
+            f"--class-weight is {' '.join(entries)!r}. Give balanced, or LABEL=N such as yes=5."
+        ) from None
+
+
+def default_folder(table: Path) -> Path:
+    return Path("out") / (table.name.split(".")[0] or "report")
+
+
+def reading(*flags: str | int | None) -> dict[str, Any]:
+    names = ("sheet", "separator", "decimal", "encoding", "header_row", "date_order")
+    return given(**dict(zip(names, flags, strict=True)))

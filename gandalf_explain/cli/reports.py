@@ -1,0 +1,37 @@
+"""The commands that make a report."""
+
+from pathlib import Path
+from typing import Any
+
+from gandalf_explain.report.folder import check_destination
+
+_DEMO_TARGET = "diagnosis"
+_JOURNAL = "tuning.jsonl"
+
+
+def make_report(
+    table: Any, target: str, out: Path, overwrite: bool, row_values: bool = True, **options: Any
+) -> None:
+    check_destination(out, overwrite)
+    # Only now, so that a folder that cannot be written is refused before torch has loaded.
+    from gandalf_explain.core.progress import announce
+    from gandalf_explain.pipeline import explain
+
+    if "truth" in options:
+        from gandalf_explain.cli.synth import read_truth
+
+        options["truth"] = read_truth(options["truth"])
+    if "tune" in options:
+        options["tune_journal"] = out / _JOURNAL
+    report = explain(table, target, **options)
+    announce("Drawing the report")
+    page = report.save(out, overwrite, row_values=row_values)
+    print(f"{report.summary()}\n\nReport: {page}")
+
+
+def make_demo(out: Path, overwrite: bool, **options: Any) -> None:
+    from sklearn.datasets import load_breast_cancer
+
+    data = load_breast_cancer(as_frame=True)
+    table = data.data.assign(**{_DEMO_TARGET: data.target_names[data.target]})
+    make_report(table, _DEMO_TARGET, out, overwrite, positive_class="malignant", **options)

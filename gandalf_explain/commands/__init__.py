@@ -1,1 +1,0 @@
-"""What each command does. `cli` imports these only when one runs."""

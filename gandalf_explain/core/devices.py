@@ -1,0 +1,111 @@
+"""Choosing a device, drawing random numbers on it, and working within its memory and cores."""
+
+import numbers
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+
+from gandalf_explain.core.errors import InputError
+
+T = TypeVar("T")
+Seed = int | np.random.RandomState | np.random.Generator | None
+
+# On a CPU the working set should stay near the cache; on a GPU large chunks hide launch costs.
+_CPU_CHUNK_BYTES = 12 * 2**20
+# A wide network's products need this many rows to be efficient, and get up to three times the room.
+_EFFICIENT_ROWS = 512
+_GPU_CHUNK_BYTES = 4 * 2**30
+# PyTorch's element-wise loops give a thread at least this many numbers.
+THREAD_SHARE = 32_768
+
+
+def resolve_device(device: str | torch.device = "auto") -> torch.device:
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that exists."""
+    name = str(device)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name in ("cpu", "meta"):
+        return torch.device(name)
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise InputError(f"The device {name!r} is not known. Use auto, cpu, cuda or cuda:N.")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if int(match[1] or 0) >= count:
+        found = f"only {count} (numbered from 0)" if count else "none"
+        raise InputError(
+            f"The device {name!r} was asked for, but of CUDA GPUs PyTorch {torch.__version__} "
+            f"finds {found}. Use --device cpu or auto, or install a CUDA build of PyTorch."
+        )
+    return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
+
+
+def resolve_seed(random_state: Seed) -> int:
+    """One integer that fixes a run. `None` takes fresh entropy, not the global generator."""
+    if random_state is None:
+        random_state = np.random.default_rng()
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    if not isinstance(random_state, numbers.Integral) or not 0 <= int(random_state) < 2**32:
+        raise InputError(f"The seed is {random_state!r}. Give a whole number from 0 to 2**32 - 1.")
+    return int(random_state)
+
+
+def derive_seed(seed: int, *path: int) -> int:
+    """An independent seed for one use of a run's seed."""
+    return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1)[0])
+
+
+def generator_on(device: torch.device, random_state: Seed) -> torch.Generator:
+    """A private generator whose draws are made on the device."""
+    home = "cpu" if device.type == "meta" else device
+    return torch.Generator(home).manual_seed(resolve_seed(random_state))
+
+
+def chunk_rows(device: torch.device, bytes_per_row: int, cpu_scale: float = 1.0) -> int:
+    """How many rows to work on at once. `cpu_scale` enlarges a CPU's usual chunk."""
+    usual = int(cpu_scale * _CPU_CHUNK_BYTES)
+    budget = min(max(usual, _EFFICIENT_ROWS * bytes_per_row), 3 * _CPU_CHUNK_BYTES)
+    if device.type == "cuda":
+        budget = min(_GPU_CHUNK_BYTES, torch.cuda.mem_get_info(device)[0] // 4)
+    return max(1, budget // max(1, bytes_per_row))
+
+
+def in_chunks(work: Callable[[slice], T], rows: int, size: int) -> Iterator[tuple[slice, T]]:
+    """Yield `work` on consecutive slices, halving them whenever the GPU runs out of memory."""
+    start = 0
+    while start < rows:
+        part = slice(start, min(rows, start + size))
+        try:
+            result = work(part)
+        except torch.OutOfMemoryError:
+            if size == 1:
+                raise
+            size //= 2
+            torch.cuda.empty_cache()
+            continue
+        yield part, result
+        start = part.stop
+
+
+def threads_for(numbers: int, device: torch.device) -> AbstractContextManager[Any]:
+    """Inside the block, work on tensors this small uses the calling thread alone.
+
+    Their element-wise loops do so anyway. Matrix products on more threads would send every result
+    from core to core, which can cost more than it saves. The limit is OpenMP's, for this thread
+    and this block, so the user's settings stay as they are.
+    """
+    if device.type != "cpu" or numbers > THREAD_SHARE or torch.get_num_threads() == 1:
+        return nullcontext()
+    return _openmp().limit(limits=1)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

@@ -1,0 +1,73 @@
+"""The error and the warning that speak to users."""
+
+import difflib
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_kept_warnings: ContextVar[list[str] | None] = ContextVar("kept_warnings", default=None)
+
+
+class InputError(ValueError):
+    """A mistake that the user can mend. The message gives the cause, the value and the remedy."""
+
+
+class GandalfWarning(UserWarning):
+    """Something the user should know about a run that still went ahead."""
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    """Issue a `GandalfWarning` that a report in the making also keeps."""
+    if (kept := _kept_warnings.get()) is not None:
+        kept.append(message)
+    warnings.warn(message, GandalfWarning, stacklevel=stacklevel + 1)
+
+
+@contextmanager
+def keeping_warnings() -> Iterator[list[str]]:
+    """The messages that `warn` issues inside the block, whatever the user's filters."""
+    kept: list[str] = []
+    token = _kept_warnings.set(kept)
+    try:
+        yield kept
+    finally:
+        _kept_warnings.reset(token)
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Quote the first few names for a message."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError:
+    """Build the error for a name that does not exist, with the nearest one that does."""
+    choices = {str(choice).casefold(): choice for choice in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), choices, n=1)
+    if nearest:
+        return InputError(f"There is no {what} {name!r}. Did you mean {choices[nearest[0]]!r}?")
+    return InputError(f"There is no {what} {name!r}. Choose from {listed(choices.values(), 20)}.")
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and int(value) >= 1
+
+
+def check_count(name: str, count: Any) -> int:
+    if not is_count(count):
+        raise InputError(f"{name} is {count!r}. Give a whole number from 1 up.")
+    return int(count)
+
+
+def printable(text: str) -> str:
+    """Control characters in a user's text must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 cell` or `2,000 cells`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,1 +1,0 @@
-"""What a column holds, and how its cells become numbers, levels or dates."""

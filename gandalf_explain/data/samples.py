@@ -1,0 +1,82 @@
+"""Labelled rows as tensors, with their sample and class weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.errors import InputError
+from gandalf_explain.data.target import Target
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A codebook's values (rows × columns), the encoded target and optional sample weights."""
+
+    values: Tensor
+    y: Tensor
+    weights: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, positions: np.ndarray | Tensor) -> "Rows":
+        index = torch.as_tensor(positions, device=self.y.device)
+        weights = None if self.weights is None else self.weights[index]
+        return Rows(self.values[index], self.y[index], weights)
+
+    def to(self, device: torch.device) -> "Rows":
+        weights = None if self.weights is None else self.weights.to(device)
+        return Rows(self.values.to(device), self.y.to(device), weights)
+
+
+def target_scale(target: Target, rows: Rows) -> tuple[float, float]:
+    """The offset and scale that standardise a regression target; class codes are left alone."""
+    if target.is_classification:
+        return 0.0, 1.0
+    return float(rows.y.mean()), float(rows.y.std(correction=0)) or 1.0
+
+
+def checked_weights(weights: Any, rows: int) -> np.ndarray:
+    """Sample weights as float64, one a row."""
+    try:
+        checked = np.array(weights, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The sample weights are not all numbers: {error}.") from None
+    if checked.shape != (rows,):
+        raise InputError(
+            f"The sample weights have shape {checked.shape}. Give {rows:,}, one a row."
+        )
+    if bad := int((~(np.isfinite(checked) & (checked >= 0))).sum()):
+        raise InputError(
+            f"{bad:,} sample weights are missing, negative or infinite. Give numbers from 0 up."
+        )
+    if not checked.any():
+        raise InputError("All sample weights are zero. Give some rows a weight above zero.")
+    return checked
+
+
+def with_class_weights(
+    rows: Rows, target: Target, class_weight: Mapping[Any, float] | str | None, like: Rows
+) -> Rows:
+    """Multiply the rows' weights by their class's. `"balanced"` evens out the classes of `like`."""
+    if class_weight is None:
+        return rows
+    if not target.is_classification:
+        raise InputError(f"Class weights need classes, but {target.name!r} is a regression target.")
+    factors = torch.ones(len(target.classes), dtype=torch.float64)
+    if isinstance(class_weight, Mapping):
+        codes = target.encode(np.array(list(class_weight), dtype=object))
+        given = checked_weights(list(class_weight.values()), len(codes))
+        factors[codes] = torch.from_numpy(given)
+    elif class_weight == "balanced":
+        totals = torch.bincount(like.y, like.weights, minlength=len(factors)).double()
+        factors = torch.where(totals > 0, totals.mean() / totals, 1.0)
+    else:
+        raise InputError(
+            f"The class weight is {class_weight!r}. Give 'balanced' or a weight for each class."
+        )
+    return replace(rows, weights=factors[rows.y] * (1.0 if rows.weights is None else rows.weights))

@@ -1,0 +1,266 @@
+"""From a file or a frame to a typed table, with the rules that need the whole table."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gandalf_explain.core.errors import InputError, counted, unknown_name
+from gandalf_explain.data.columns import Column, convert, set_aside
+from gandalf_explain.data.inference import counts_rows, infer_column
+from gandalf_explain.data.schema import Schema, infer_schema
+from gandalf_explain.data.target import MAX_WHOLE_NUMBER_CLASSES
+from gandalf_explain.io.cells import Cells
+from gandalf_explain.io.dates import find_order
+from gandalf_explain.io.formats import read_file, stream_file
+from gandalf_explain.io.frames import as_frame
+from gandalf_explain.io.limits import check_columns
+from gandalf_explain.io.numbers import UNSETTLED
+from gandalf_explain.io.options import Locale, Reading, ReadOptions
+
+__all__ = ["LoadedTable", "ReadOptions", "iter_chunks", "load_table", "read_table"]
+
+_DETECT = ReadOptions()
+
+
+@dataclass(frozen=True)
+class LoadedTable:
+    """A typed table with all its columns. `notes` are about the file; columns have their own."""
+
+    frame: pd.DataFrame
+    schema: Schema
+    notes: tuple[str, ...]
+    sha256: str
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    kinds: Mapping[str, str] | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Read CSV, a workbook, Parquet, Feather, JSON Lines or ARFF as a typed DataFrame.
+
+    Numbers are float64, dates are timestamps and categories are categoricals of text. Identifiers
+    and free text stay strings. `frame.attrs["notes"]` says what was skipped or assumed.
+
+    `kinds` maps columns to `numeric`, `categorical`, `date` or `keep`. The options `sheet`,
+    `separator`, `decimal`, `encoding`, `header_row` and `date_order` settle an ambiguous file.
+    """
+    known = [field.name for field in fields(ReadOptions)]
+    if unknown := sorted(options.keys() - known):
+        raise unknown_name("option", unknown[0], known)
+    table = load_table(path, ReadOptions(**options), kinds)
+    about_columns = [f"{c.name}: {c.note}" for c in table.schema.columns if c.note]
+    table.frame.attrs["notes"] = (*table.notes, *about_columns)
+    return table.frame
+
+
+def load_table(
+    source: Any,
+    options: ReadOptions = _DETECT,
+    kinds: Mapping[str, str] | None = None,
+    drop: Iterable[str] = (),
+    schema: Schema | None = None,
+    target: str | None = None,
+) -> LoadedTable:
+    """Read and type a file or a table in memory.
+
+    The columns of a fitted `schema` are parsed by it, and any others are typed afresh. The
+    `target` is never set aside and keeps the user's labels.
+    """
+    reading = _reading(options, kinds or {}, schema, target)
+    raw, sha256 = _raw_table(source, reading)
+    if schema is None:
+        raw = _without_empty_rows(raw, reading)
+    if raw.empty:
+        raise InputError("The table has no rows of data. Check the export, and --header-row.")
+    found = table_schema(raw, reading.habits_of(raw), kinds or {}, drop, schema, target)
+    frame = found.apply(raw)
+    if target is not None:
+        frame[target] = target_labels(raw[target], frame[target])
+    if schema is not None:
+        found = _recounted(found, frame)
+    return LoadedTable(frame, found, tuple(reading.notes), sha256)
+
+
+def iter_chunks(
+    path: str | PathLike[str],
+    schema: Schema,
+    options: ReadOptions = _DETECT,
+    rows: int = 100_000,
+    *,
+    carry: Iterable[str] = (),
+    notes: list[str] | None = None,
+) -> Iterator[pd.DataFrame]:
+    """The schema's columns, typed, in chunks of at most `rows` rows that are numbered on from 0.
+
+    Columns in `carry` that the schema lacks follow as they are written. The reader's remarks on
+    the file are appended to `notes`.
+    """
+    carried = [name for name in carry if name not in schema]
+    reading = _reading(options, dict.fromkeys(carried, "categorical"), schema, None)
+    reading.notes = [] if notes is None else notes
+    start, parser = 0, None
+    for part in stream_file(Path(path).expanduser(), reading):
+        part = as_frame(part)
+        parser = parser or adapted(schema, part, reading.habits_of(part))
+        for first in range(0, len(part), rows):
+            raw = part.iloc[first : first + rows]
+            raw.index = pd.RangeIndex(start, start := start + len(raw))
+            yield _with_carried(parser.apply(raw), raw, carried)
+    if not start:
+        raise InputError("The table has no rows of data. Check the export, and --header-row.")
+
+
+def _with_carried(typed: pd.DataFrame, raw: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    for name in names:
+        if name not in raw:
+            raise unknown_name("column", name, raw.columns)
+    return pd.concat([typed, raw[names]], axis=1) if names else typed
+
+
+def _reading(
+    options: ReadOptions, kinds: Mapping[str, str], schema: Schema | None, target: str | None
+) -> Reading:
+    columns = schema.columns if schema else ()
+    verbatim = {column.name for column in columns if column.parsed_as == "level"}
+    verbatim |= {name for name, wish in kinds.items() if wish == "categorical"}
+    wanted = {column.name for column in columns if column.used} | ({target} if target else set())
+    return Reading(options, frozenset(wanted), frozenset(verbatim))
+
+
+def _raw_table(source: Any, reading: Reading) -> tuple[pd.DataFrame, str]:
+    if isinstance(source, str | PathLike):
+        frame, sha256 = read_file(Path(source).expanduser(), reading)
+        return as_frame(frame), sha256
+    frame = as_frame(source)
+    check_columns(frame.shape[1])
+    return frame, _content_hash(frame)
+
+
+def _content_hash(frame: pd.DataFrame) -> str:
+    """A hash of the names and cells, whichever dtypes hold them."""
+    digest = hashlib.sha256(ascii(list(frame.columns)).encode())
+    for _, column in frame.items():
+        if column.dtype.kind in "iuf":
+            digest.update(column.to_numpy(dtype=np.float64, na_value=np.nan).tobytes())
+        elif isinstance(column.dtype, np.dtype) and column.dtype.kind == "M":
+            digest.update(column.to_numpy().astype("datetime64[us]").tobytes())
+        else:
+            levels = Cells.of(column).levels()
+            digest.update(ascii(list(levels.categories)).encode() + levels.codes.tobytes())
+    return digest.hexdigest()
+
+
+def _without_empty_rows(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    empty = np.ones(len(frame), dtype=bool)
+    for _, column in frame.items():
+        if not (empty := empty & column.isna().to_numpy()).any():
+            return frame
+    reading.note(f"Left out: {counted(int(empty.sum()), 'row')} with every cell missing.")
+    return frame[~empty]
+
+
+def _recounted(schema: Schema, frame: pd.DataFrame) -> Schema:
+    return Schema(
+        tuple(replace(c, missing=int(frame[c.name].isna().sum())) for c in schema.columns)
+    )
+
+
+def table_schema(
+    raw: pd.DataFrame,
+    locale: Locale,
+    kinds: Mapping[str, str],
+    drop: Iterable[str],
+    fitted: Schema | None,
+    target: str | None,
+) -> Schema:
+    """A schema for every column of the table, in the table's order."""
+    drop = [drop] if isinstance(drop, str) else list(drop)
+    _check_target(target, raw.columns, drop)
+    if fitted is None:
+        columns = _fresh_columns(raw, locale, kinds, drop, target)
+    else:
+        columns = {column.name: column for column in adapted(fitted, raw, locale).columns}
+        columns |= _other_columns(
+            raw.drop(columns=list(columns), errors="ignore"), locale, kinds, target
+        )
+    return Schema(tuple(columns[name] for name in raw.columns))
+
+
+def _fresh_columns(
+    raw: pd.DataFrame, locale: Locale, kinds: Mapping[str, str], drop: list[str], target: str | None
+) -> dict[str, Column]:
+    columns = {c.name: c for c in infer_schema(raw, kinds, drop, locale=locale).columns}
+    if target is not None and target in columns:
+        columns[target] = _as_target(columns[target], raw[target], kinds.get(target), locale)
+    if len(columns) > 2 and (first := raw.columns[0]) not in (target, *kinds):
+        columns[first] = _unless_counter(columns[first], raw[first])
+    return columns
+
+
+def _other_columns(
+    raw: pd.DataFrame, locale: Locale, kinds: Mapping[str, str], target: str | None
+) -> dict[str, Column]:
+    """Columns that a fitted model does not need. They are dropped, so none can stop the reading."""
+    spare = [name for name in raw.columns if name != target]
+    wishes = {name: wish for name, wish in kinds.items() if name in raw and wish != "keep"}
+    columns = _fresh_columns(raw, locale, wishes, spare, target)
+    return columns | {
+        name: set_aside(columns[name], "the model does not use it.") for name in spare
+    }
+
+
+def _check_target(target: str | None, names: pd.Index, drop: list[str]) -> None:
+    if target is not None and target not in names:
+        raise unknown_name("column", target, names)
+    if target in drop:
+        raise InputError(f"The target {target!r} was also given to --drop. Leave that out.")
+
+
+def _as_target(column: Column, cells: pd.Series, wish: str | None, locale: Locale) -> Column:
+    if wish is None and (not column.used or column.kind == "categorical"):
+        column = infer_column(cells, "keep", locale)
+    mixed = wish is None and column.has_strays and column.kind == "numeric"
+    # Among a few numbers a word such as "other" is one more class.
+    if mixed and pd.Series(convert(cells, column)).nunique() <= MAX_WHOLE_NUMBER_CLASSES:
+        column = infer_column(cells, "categorical", locale)
+    return replace(column, used=True)
+
+
+def target_labels(raw: pd.Series, typed: pd.Series) -> pd.Series:
+    """The typed target, except that booleans and a few numbered categories stay what they were."""
+    if isinstance(raw.dtype, pd.CategoricalDtype) and isinstance(typed.dtype, pd.CategoricalDtype):
+        labels = raw.cat.categories
+        few_whole = labels.dtype.kind in "iub" and len(labels) <= MAX_WHOLE_NUMBER_CLASSES
+        return raw if few_whole else typed
+    is_boolean = typed.dtype == "category" and pd.api.types.infer_dtype(raw) == "boolean"
+    return raw if is_boolean else typed
+
+
+def _unless_counter(column: Column, cells: pd.Series) -> Column:
+    if column.kind == "numeric" and column.used and counts_rows(np.asarray(convert(cells, column))):
+        return set_aside(column, "it counts the rows. --keep uses it.", kind="identifier")
+    return column
+
+
+def adapted(fitted: Schema, raw: pd.DataFrame, locale: Locale) -> Schema:
+    """A fitted schema for a new table, which may write its decimals and dates differently."""
+    fitted.require(raw.columns)
+    return Schema(
+        tuple(_adapted(c, raw[c.name], locale) if c.name in raw else c for c in fitted.columns)
+    )
+
+
+def _adapted(column: Column, cells: pd.Series, locale: Locale) -> Column:
+    if column.parsed_as == "date" and cells.dtype.kind in "OU":
+        order = locale.date_order or column.date_order
+        return replace(column, date_order=find_order(Cells.of(cells), order))
+    unshown = locale.decimal in (None, UNSETTLED)
+    return replace(column, decimal=(column.decimal if unshown else None) or locale.decimal)

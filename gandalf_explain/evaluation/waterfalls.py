@@ -1,0 +1,203 @@
+"""Explanations of single rows: typical ones, the worst errors, and those the user names."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.errors import InputError, listed
+from gandalf_explain.data.samples import Rows
+from gandalf_explain.data.target import Target
+from gandalf_explain.evaluation.metrics import predicted_classes, row_losses
+from gandalf_explain.explainers.gradients import deep_lift
+from gandalf_explain.explainers.probing import cell_text, number_text, shuffled_positions
+from gandalf_explain.explainers.trees import tree_shap
+from gandalf_explain.model import Predictor, log_probabilities, predict_raw
+from gandalf_explain.results.attributions import Attributions
+from gandalf_explain.results.effects import RowExplanation, Waterfall
+
+MAX_TYPICAL = 3
+MAX_NAMED = 50
+SHOWN_COLUMNS = 10
+BACKGROUND_ROWS = 512
+
+_WORST = ("The worst error", "The second worst error", "The third worst error")
+_TYPICAL_PREDICTIONS = {"low": 0.1, "middle": 0.5, "high": 0.9}
+
+
+class _Choice(NamedTuple):
+    label: str
+    reason: str
+    title: str
+    values: Tensor
+    y: float
+
+
+def find_rows(labels: pd.Index, names: Iterable[object]) -> np.ndarray:
+    """The positions of the rows with these labels, matched as text as on a command line."""
+    wanted = list(dict.fromkeys(map(str, names)))
+    if len(wanted) > MAX_NAMED:
+        raise InputError(
+            f"{len(wanted):,} rows were named, but a report explains at most {MAX_NAMED}. "
+            "For more, use predict with --attributions."
+        )
+    known = pd.Index([str(label) for label in labels] if wanted else [], dtype=object)
+    if absent := [name for name in wanted if name not in known]:
+        raise InputError(
+            f"There is no row {listed(absent)} with a target. Name rows by their labels, such as "
+            f"{listed(known[:3])}."
+        )
+    if repeated := [name for name in wanted if (known == name).sum() > 1]:
+        raise InputError(
+            f"Several rows are labelled {listed(repeated)}. Give the table a unique index."
+        )
+    return known.get_indexer_for(pd.Index(wanted, dtype=object))
+
+
+def explain_rows(
+    predictors: Mapping[str, Predictor],
+    test: Rows,
+    labels: Sequence[Any] | pd.Index,
+    background: Tensor,
+    *,
+    seed: int,
+    named: Rows | None = None,
+    named_labels: Sequence[Any] | pd.Index = (),
+) -> tuple[RowExplanation, ...]:
+    """Explain the named rows, then held-out ones chosen by the first model's predictions."""
+    first = next(iter(predictors.values()))
+    choices = [] if named is None else _named(named, list(named_labels))
+    choices += _chosen(first, test, pd.Index(labels))
+    values = torch.stack([choice.values for choice in choices])
+    attributions = {
+        name: _attribute(name, model, values, background, seed)
+        for name, model in predictors.items()
+    }
+    return tuple(_explanation(first, choice, at, attributions) for at, choice in enumerate(choices))
+
+
+def _attribute(
+    name: str, model: Any, values: Tensor, background: Tensor, seed: int
+) -> Attributions:
+    if name == "xgboost":
+        return tree_shap(model, values)
+    # A waterfall has to end at the prediction, which DeepLIFT does and a sampling method does not.
+    return deep_lift(
+        model, values, background[shuffled_positions(background, BACKGROUND_ROWS, seed)]
+    )
+
+
+def _named(rows: Rows, labels: list[Any]) -> list[_Choice]:
+    return [
+        _Choice(str(label), "named", "A row you named", values, y)
+        for label, values, y in zip(labels, rows.values, rows.y.tolist(), strict=True)
+    ]
+
+
+def _chosen(predictor: Predictor, test: Rows, labels: pd.Index) -> list[_Choice]:
+    target, raw = predictor.target, predict_raw(predictor, test.values)
+    classify = target.is_classification
+    table = pd.DataFrame(
+        {
+            "y": test.y.cpu().numpy(),
+            "predicted": (predicted_classes(raw) if classify else raw[:, 0]).cpu().numpy(),
+            "loss": row_losses(target, raw, test.y).cpu().numpy(),
+        }
+    )
+    wrong = table[table["predicted"] != table["y"]].nlargest(len(_WORST), "loss").index
+    rest = table.drop(index=wrong)
+    typical = _typical_of_classes(target, rest) if classify else _typical_numbers(rest)
+    reasons = {"typical": typical, "worst": dict(zip(wrong, _WORST, strict=False))}
+    picked = [(at, reason, title) for reason, rows in reasons.items() for at, title in rows.items()]
+    return [
+        _Choice(str(labels[at]), reason, title, test.values[at], float(test.y[at]))
+        for at, reason, title in picked
+    ]
+
+
+def _typical_of_classes(target: Target, table: pd.DataFrame) -> dict[int, str]:
+    """For the commonest classes, the row of median confidence among those predicted rightly."""
+    right = table[table["predicted"] == table["y"]].sort_values("loss", kind="stable")
+    typical = {}
+    for code in right["y"].value_counts().index[:MAX_TYPICAL]:
+        rows = right.index[right["y"] == code]
+        typical[rows[len(rows) // 2]] = f"A typical row with {target.name} = {target.classes[code]}"
+    return typical
+
+
+def _typical_numbers(table: pd.DataFrame) -> dict[int, str]:
+    """Rows at a low, middle and high prediction, among the half with the smaller errors."""
+    if table.empty:
+        return {}
+    close = table.loc[table["loss"] <= table["loss"].median(), "predicted"]
+    return {
+        int(
+            (close - table["predicted"].quantile(share)).abs().idxmin()
+        ): f"A typical {word} prediction"
+        for word, share in _TYPICAL_PREDICTIONS.items()
+    }
+
+
+def _explanation(
+    predictor: Predictor, choice: _Choice, at: int, attributions: dict[str, Attributions]
+) -> RowExplanation:
+    target, codebook = predictor.target, predictor.codebook
+    output = int(np.argmax(next(iter(attributions.values())).outputs[at]))
+    parts = [_contributions(one, at, output) for one in attributions.values()]
+    order = np.argsort(-np.abs(parts).max(axis=0), kind="stable")
+    # A bar for one other column would take the room of that column's own.
+    shown = order if len(order) <= SHOWN_COLUMNS + 1 else order[:SHOWN_COLUMNS]
+    columns = tuple(codebook.names[column] for column in shown)
+    cells = choice.values.cpu().numpy()[shown]
+    return RowExplanation(
+        row=choice.label,
+        reason=choice.reason,
+        title=choice.title,
+        actual=str(target.classes[int(choice.y)]) if target.classes else number_text(choice.y),
+        units=_units(target, output),
+        columns=columns,
+        cells=tuple(cell_text(codebook, *cell) for cell in zip(columns, cells, strict=True)),
+        others=len(order) - len(shown),
+        waterfalls={
+            name: _waterfall(target, one, at, output, shown) for name, one in attributions.items()
+        },
+    )
+
+
+def _units(target: Target, output: int) -> str:
+    if target.n_outputs == 1:
+        return target.units
+    return f"{target.units} of {target.name} = {target.classes[output]}"
+
+
+def _contributions(attributions: Attributions, at: int, output: int) -> np.ndarray:
+    values = attributions.values[at].astype(np.float64)
+    return values[:, output] if attributions.classes else values
+
+
+def _waterfall(
+    target: Target, attributions: Attributions, at: int, output: int, shown: np.ndarray
+) -> Waterfall:
+    parts = _contributions(attributions, at, output)
+    raw = np.atleast_1d(attributions.outputs[at]).astype(np.float64)
+    base = float(np.atleast_1d(attributions.base_values[at])[output])
+    rest = [np.delete(parts, shown).sum()] if len(shown) < len(parts) else []
+    return Waterfall(
+        method=attributions.method,
+        base=base,
+        contributions=np.append(parts[shown], rest),
+        unexplained=float(raw[output] - base - parts.sum()),
+        output=float(raw[output]),
+        prediction=_prediction(target, raw),
+    )
+
+
+def _prediction(target: Target, raw: np.ndarray) -> str:
+    if not target.is_classification:
+        return number_text(float(raw[0]))
+    chance, code = log_probabilities(torch.from_numpy(raw)).exp().max(dim=0)
+    share = f"{float(chance):.0%}" if chance < 0.995 else "over 99%"
+    return f"{target.classes[int(code)]} ({share})"

@@ -1,0 +1,1 @@
+"""What each column contributes, by every method."""

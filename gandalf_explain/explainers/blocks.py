@@ -1,0 +1,119 @@
+"""The rows to explain and their background, in blocks, and the result gathered from them."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.errors import GandalfWarning, InputError
+from gandalf_explain.core.progress import counting
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.gandalf.predictor import GandalfPredictor
+from gandalf_explain.io.frames import as_frame
+from gandalf_explain.model import Predictor
+from gandalf_explain.results.attributions import Attributions
+
+_BLOCK_CELLS = {"cpu": 2**20, "cuda": 2**25}
+
+
+class RowBlocks:
+    """Rows that become values one block at a time, so a large table is never copied whole."""
+
+    def __init__(self, codebook: Codebook, rows: Any, device: torch.device) -> None:
+        self._codebook, self._device = codebook, device
+        self._values = rows if isinstance(rows, Tensor) else None
+        self.data: pd.DataFrame = (
+            codebook.frame(rows) if isinstance(rows, Tensor) else codebook.typed(rows, widen=False)
+        )
+        if not len(self.data):
+            raise InputError("The table to explain has no rows. Pass at least one.")
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def blocks(self) -> Iterator[tuple[int, Tensor]]:
+        """Each block's first row and values."""
+        size = max(1, _BLOCK_CELLS.get(self._device.type, 2**20) // self.data.shape[1])
+        for first in range(0, len(self), size):
+            if self._values is not None:
+                yield first, self._values[first : first + size].to(self._device)
+                continue
+            values = self._codebook.values(self.data.iloc[first : first + size], self._device)
+            if note := self._codebook.unseen_note(values):
+                warnings.warn(note, GandalfWarning, stacklevel=2)
+            yield first, values
+
+
+def as_table(model: Any, rows: Any) -> Any:
+    """To an estimator a tensor holds cells, as in `predict`. Only a bare predictor takes values."""
+    if isinstance(rows, Tensor) and hasattr(model, "predictor_"):
+        return as_frame(rows).to_numpy()
+    return rows
+
+
+def background_values(predictor: GandalfPredictor, rows: Any, most: int, seed: int) -> Tensor:
+    """At most `most` of the rows, or the model's own stand-ins when there are none."""
+    if rows is None:
+        return predictor.background[:most]
+    table = rows if isinstance(rows, Tensor) else predictor.codebook.typed(rows, widen=False)
+    if not len(table):
+        raise InputError("The background has no rows. Pass some training rows.")
+    if len(table) > most:
+        chosen = np.sort(np.random.default_rng(seed).choice(len(table), most, replace=False))
+        table = table[chosen] if isinstance(table, Tensor) else table.iloc[chosen]
+    values = table if isinstance(table, Tensor) else predictor.codebook.values(table)
+    return values.to(predictor.device)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Attributions of some rows: rows × columns × outputs, and members × columns of Σ |values|."""
+
+    values: Tensor
+    errors: Tensor | None = None
+    member_totals: Tensor | None = None
+
+
+def gather(
+    predictor: Predictor,
+    explained: RowBlocks,
+    method: str,
+    settings: dict[str, Any],
+    attribute: Callable[[Tensor, int, Callable[[int], object]], Block],
+    output: Callable[[Tensor], Tensor],
+    base: Tensor,
+) -> Attributions:
+    """Run `attribute` on every block of rows and bring the results to the host."""
+    rows, target = len(explained), predictor.target
+    arrays: dict[str, np.ndarray] = {}
+    member_totals = []
+    with counting(method.replace("_", " "), rows) as advance:
+        for first, values in explained.blocks():
+            block = attribute(values, first, advance)
+            parts = {"values": block.values, "errors": block.errors, "outputs": output(values)}
+            for name, tensor in parts.items():
+                if tensor is not None:
+                    part = (tensor if target.n_outputs > 1 else tensor[..., 0]).cpu().numpy()
+                    if name not in arrays:
+                        arrays[name] = np.empty((rows, *part.shape[1:]), part.dtype)
+                    arrays[name][first : first + len(part)] = part
+            if block.member_totals is not None:
+                member_totals.append(block.member_totals.cpu().numpy())
+    return Attributions(
+        method=method,
+        values=arrays["values"],
+        base_values=np.broadcast_to(base.cpu().numpy(), arrays["outputs"].shape).copy(),
+        outputs=arrays["outputs"],
+        columns=predictor.codebook.names,
+        classes=target.output_classes,
+        units=target.units,
+        data=explained.data,
+        settings=settings,
+        standard_errors=arrays.get("errors"),
+        member_importance=np.sum(member_totals, axis=0) / rows if member_totals else None,
+    )

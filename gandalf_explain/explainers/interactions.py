@@ -1,0 +1,137 @@
+"""Which pairs of columns act together, and how the strongest pair does."""
+
+from collections.abc import Mapping
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.devices import derive_seed
+from gandalf_explain.core.progress import track
+from gandalf_explain.explainers.probing import (
+    encoded_points,
+    leading_columns,
+    nearest_points,
+    probe_axis,
+    shuffled_positions,
+    swapped,
+)
+from gandalf_explain.model import Predictor
+from gandalf_explain.results.effects import Interactions, Surface
+
+ROWS_FOR_STRENGTH = 512
+ROWS_FOR_SURFACE = 96
+ROWS_FOR_AXES = 20_000
+SURFACE_POINTS = 11
+# Below this share of the output's variance, a joint term is rounding error.
+MIN_SHARE = 1e-8
+
+_PAIRS = ["model", "first", "second", "strength", "share"]
+
+
+def find_interactions(
+    predictors: Mapping[str, Predictor],
+    values: Tensor,
+    importance: pd.Series,
+    *,
+    seed: int,
+    top: int = 10,
+) -> Interactions:
+    """Rank the pairs among the `top` columns by `importance`."""
+    first = next(iter(predictors.values()))
+    names, units = first.codebook.names, first.target.units
+    columns = leading_columns(first.codebook, importance, top)
+    searched = tuple(names[column] for column in columns)
+    if len(columns) < 2:
+        return Interactions(searched, units, pd.DataFrame(columns=_PAIRS), None)
+    rows, donors = (_draw(values, derive_seed(seed, part)) for part in (0, 1))
+    measured = {
+        name: _strengths(model, rows, donors, columns) for name, model in predictors.items()
+    }
+    leading = next(iter(measured.values()))
+    order = sorted(leading, key=lambda pair: -leading[pair][0])
+    records = [
+        (model, names[one], names[other], *strengths[one, other])
+        for model, strengths in measured.items()
+        for one, other in order
+    ]
+    additive = leading[order[0]][1] < MIN_SHARE
+    surface = None if additive else _surface(predictors, values, order[0], seed)
+    return Interactions(searched, units, pd.DataFrame(records, columns=_PAIRS), surface)
+
+
+def _draw(values: Tensor, seed: int) -> Tensor:
+    return values[shuffled_positions(values, ROWS_FOR_STRENGTH, seed)]
+
+
+def _strengths(
+    predictor: Predictor, rows: Tensor, donors: Tensor, columns: list[int]
+) -> dict[tuple[int, int], tuple[float, float]]:
+    """Each pair's strength and share.
+
+    Swapping in a donor's two cells together, less swapping in each alone, cancels every term that
+    lacks either column. What is left has four times the variance of the terms that hold both.
+    """
+    rows, donors = predictor.encode(rows), predictor.encode(donors)
+    raw = predictor.raw(rows)
+    alone = {at: predictor.raw(swapped(predictor, rows, donors, [at])) for at in columns}
+    pairs = list(combinations(columns, 2))
+    joint = [
+        predictor.raw(swapped(predictor, rows, donors, pair))
+        - alone[pair[0]]
+        - alone[pair[1]]
+        + raw
+        for pair in track(pairs, "Interactions")
+    ]
+    variances = torch.stack(joint).square().mean(dim=(1, 2)) / 4
+    shares = (variances / raw.var(dim=0, correction=0).mean()).nan_to_num(nan=0.0, posinf=0.0)
+    return dict(
+        zip(pairs, zip(variances.sqrt().tolist(), shares.tolist(), strict=True), strict=True)
+    )
+
+
+def _surface(
+    predictors: Mapping[str, Predictor], values: Tensor, pair: tuple[int, int], seed: int
+) -> Surface | None:
+    lead = next(iter(predictors.values()))
+    sample = shuffled_positions(values, ROWS_FOR_AXES, seed)
+    cells = [values[sample, column].cpu().numpy() for column in pair]
+    (first, down), (second, across) = (
+        probe_axis(lead.codebook, column, own, SURFACE_POINTS)
+        for column, own in zip(pair, cells, strict=True)
+    )
+    if min(len(down), len(across)) < 2:
+        return None
+    rows = values[sample[:ROWS_FOR_SURFACE]]
+    joint = {
+        name: _without_own_effects(
+            _mean_outputs(model, rows, pair, down, across), first.rows, second.rows
+        )
+        for name, model in predictors.items()
+    }
+    nearest = (
+        nearest_points(first.kind, down, cells[0]),
+        nearest_points(second.kind, across, cells[1]),
+    )
+    counts, *_ = np.histogram2d(*nearest, [np.arange(len(down) + 1), np.arange(len(across) + 1)])
+    target = lead.target
+    return Surface(first, second, target.units, target.output_classes, joint, counts.astype(int))
+
+
+def _mean_outputs(
+    predictor: Predictor, rows: Tensor, pair: tuple[int, int], down: np.ndarray, across: np.ndarray
+) -> np.ndarray:
+    """The rows' mean output at each pair of points: down × across × outputs."""
+    encoded = predictor.encode(rows)
+    firsts = encoded_points(predictor, rows[0], pair[0], rows.new_tensor(down))
+    seconds = encoded_points(predictor, rows[0], pair[1], rows.new_tensor(across))
+    line = swapped(predictor, encoded, seconds[:, None], pair[1:]).flatten(0, 1)
+    outputs = [predictor.raw(swapped(predictor, line, donor, pair[:1])) for donor in firsts]
+    return torch.stack(outputs).unflatten(1, (len(across), len(rows))).mean(dim=2).cpu().numpy()
+
+
+def _without_own_effects(grid: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    grid = grid - np.average(grid, axis=0, weights=down, keepdims=True)
+    return grid - np.average(grid, axis=1, weights=across, keepdims=True)

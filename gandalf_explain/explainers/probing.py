@@ -1,0 +1,120 @@
+"""Sampling rows, choosing the points at which to probe a column, and predicting there."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.devices import generator_on
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.samples import Rows
+from gandalf_explain.model import Predictor
+from gandalf_explain.results.effects import Axis
+
+MAX_LEVELS = 12
+TRIMMED_SHARE = 0.01
+
+
+def shuffled_positions(cells: Tensor, most: int, seed: int) -> Tensor:
+    """At most `most` distinct positions along the first axis, in random order."""
+    generator = generator_on(cells.device, seed)
+    return torch.randperm(len(cells), generator=generator, device=cells.device)[:most]
+
+
+def sample_rows(rows: Rows, most: int, seed: int) -> Rows:
+    return rows.take(shuffled_positions(rows.y, most, seed))
+
+
+def leading_columns(codebook: Codebook, importance: pd.Series, top: int) -> list[int]:
+    """The positions of the `top` columns with the largest importance above zero."""
+    return [codebook.names.index(name) for name in importance[importance > 0].nlargest(top).index]
+
+
+def swapped(
+    predictor: Predictor, encoded: Tensor, donors: Tensor, columns: Sequence[int]
+) -> Tensor:
+    """Encoded rows whose `columns` come from `donors`, which broadcast against them."""
+    owners = predictor.input_columns
+    chosen = torch.isin(owners, torch.tensor(columns, dtype=owners.dtype, device=owners.device))
+    return torch.where(chosen, donors, encoded)
+
+
+def encoded_points(predictor: Predictor, template: Tensor, column: int, points: Tensor) -> Tensor:
+    """Donors for `swapped`: one row of values, encoded once for each of a column's points."""
+    values = template.repeat(len(points), 1)
+    values[:, column] = points
+    return predictor.encode(values)
+
+
+def probe_axis(
+    codebook: Codebook, column: int, cells: np.ndarray, most: int
+) -> tuple[Axis, np.ndarray]:
+    """An axis of at most `most` numbers or the commonest levels, and the values of its points."""
+    name = codebook.names[column]
+    present = cells[~np.isnan(cells)]
+    if name in codebook.levels:
+        kind, values = "categorical", _common_levels(present, len(codebook.levels[name]))
+        points = np.arange(len(values), dtype=np.float64)
+    else:
+        kind = "date" if codebook.schema[name].kind == "date" else "numeric"
+        points = values = _spread_values(present, most)
+    nearest = nearest_points(kind, values, present)
+    rows = np.bincount(nearest[nearest >= 0], minlength=len(values))
+    return Axis(name, kind, points, _distinct_labels(codebook, name, values), rows), values
+
+
+def nearest_points(kind: str, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """For each cell the position of its point; -1 when it is empty or a level that is left out."""
+    if kind == "categorical":
+        return pd.Index(values).get_indexer(pd.Index(cells))
+    return np.where(np.isnan(cells), -1, np.searchsorted((values[1:] + values[:-1]) / 2, cells))
+
+
+def cell_text(codebook: Codebook, name: str, value: float) -> str:
+    """A cell as its user would write it."""
+    if math.isnan(value):
+        return "(empty)"
+    if (levels := codebook.levels.get(name)) is not None:
+        return levels[int(value)] if value < len(levels) else "(level not seen in training)"
+    if codebook.schema[name].kind == "date":
+        moment = codebook.decode(name, np.array([value]))[0]
+        return str(moment.isoformat(" ", "seconds")).removesuffix(" 00:00:00")
+    return number_text(value)
+
+
+def number_text(value: float) -> str:
+    """Four significant digits, but never fewer than the whole part has."""
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+
+
+def _distinct_labels(codebook: Codebook, name: str, values: np.ndarray) -> tuple[str, ...]:
+    labels = tuple(cell_text(codebook, name, value) for value in values)
+    if len(set(labels)) < len(labels) and codebook.schema[name].kind == "numeric":
+        return tuple(f"{value:.15g}" for value in values)
+    return labels
+
+
+def _common_levels(codes: np.ndarray, n_levels: int) -> np.ndarray:
+    seen, counts = np.unique(codes[codes < n_levels], return_counts=True)
+    return np.sort(seen[np.argsort(-counts, kind="stable")[:MAX_LEVELS]])
+
+
+def _spread_values(present: np.ndarray, most: int) -> np.ndarray:
+    """Values that occur, at even quantiles. The extremes are left out: they would fill the axis."""
+    distinct = np.unique(present)
+    if len(distinct) <= most:
+        return distinct
+    values = _quantiles(present, most)
+    if len(values) <= most // 2:
+        # Most cells share a few values, such as zero, so the rest get quantiles of their own.
+        others = present[~np.isin(present, values)]
+        values = np.union1d(values, _quantiles(others, (most + 1) // 2))
+    return values
+
+
+def _quantiles(cells: np.ndarray, count: int) -> np.ndarray:
+    shares = np.linspace(TRIMMED_SHARE, 1 - TRIMMED_SHARE, count)
+    return np.unique(np.quantile(cells, shares, method="inverted_cdf"))

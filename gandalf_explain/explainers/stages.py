@@ -1,0 +1,85 @@
+"""What each stage reads: its mask, and its exact part of an attribution."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gandalf_explain.core.devices import Seed
+from gandalf_explain.explainers.blocks import RowBlocks, as_table
+from gandalf_explain.explainers.gradients import Method, by_column, over_chunks
+from gandalf_explain.explainers.multipliers import Tile, entry_contributions
+from gandalf_explain.gandalf.predictor import gandalf_predictor
+from gandalf_explain.results.attributions import StageMasks, StageSplit
+
+
+def stage_masks(model: Any) -> StageMasks:
+    """Members × stages × columns, computed with the learned t."""
+    predictor = gandalf_predictor(model)
+    masks = predictor.column_masks().cpu().numpy()
+    return StageMasks(masks, predictor.codebook.names, predictor.network.gflu.masking)
+
+
+def stage_split(
+    model: Any,
+    X: Any,
+    background: Any = None,
+    *,
+    method: str = "deep_lift",
+    n_samples: int = 64,
+    random_state: Seed = 0,
+    keep_values: bool = True,
+) -> StageSplit:
+    """Split `deep_lift` or `gradient_shap`, called with the same arguments, by stage and path.
+
+    `keep_values=False` keeps only mean magnitudes, so that memory does not grow with the rows.
+    """
+    settled = Method.of(model, method, background, n_samples, random_state)
+    predictor, gflu = settled.predictor, settled.predictor.network.gflu
+    explained = RowBlocks(predictor.codebook, as_table(model, X), predictor.device)
+    by_entry = by_stage = predictor.background.new_zeros(())
+    kept = []
+    for first, values in explained.blocks():
+        for split in split_chunks(settled, values, first):
+            stages = split[:, 0::2].clone()
+            stages[:, 1:] += split[:, 1::2]
+            by_entry, by_stage = by_entry + _magnitude(split), by_stage + _magnitude(stages)
+            if keep_values:
+                kept.append(split.permute(4, 0, 1, 2, 3).squeeze(4).cpu().numpy())
+    entries = by_entry.cpu().numpy() / len(explained)
+    masked = entries[:, 1::2] if gflu.masking == "gates" else entries[:, 1:]
+    return StageSplit(
+        method=method,
+        columns=predictor.codebook.names,
+        stages=tuple((entry + 1) // 2 for entry in range(2 * gflu.n_stages + 1)),
+        paths=("start", *("gates", "candidate") * gflu.n_stages),
+        by_entry=entries,
+        by_stage=by_stage.cpu().numpy() / len(explained),
+        masked_share=min(1.0, float(masked.sum() / (entries.sum() or 1.0))),
+        values=np.concatenate(kept) if keep_values else None,
+    )
+
+
+def split_chunks(method: Method, values: Tensor, first_row: int) -> Iterator[Tensor]:
+    """Members × entries × columns × outputs × rows for each chunk of rows, on the device."""
+    predictor, pairs = method.predictor, method.pairs()
+    network = predictor.network
+
+    def reduce(tiles: Iterator[Tile]) -> Tensor:
+        total = None
+        for tile in tiles:
+            members, inputs, _, rows = tile.change.shape
+            if total is None:
+                entries = 2 * network.gflu.n_stages + 1
+                total = tile.change.new_zeros(members, entries, inputs, network.n_outputs, rows)
+            for entry, parts in entry_contributions(pairs.forward.weights, tile):
+                total[:, entry] += parts.sum(dim=3)
+        assert total is not None
+        return by_column(predictor, total, 2).mul_(network.output_scale / pairs.n_samples)
+
+    return (split for _, split in over_chunks(predictor, pairs, values, first_row, reduce))
+
+
+def _magnitude(split: Tensor) -> Tensor:
+    return split.abs().mean(dim=3).sum(dim=3).double()

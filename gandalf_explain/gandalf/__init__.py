@@ -1,0 +1,1 @@
+"""The GANDALF network, its training, estimators and model files."""

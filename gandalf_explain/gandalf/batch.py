@@ -1,0 +1,156 @@
+"""A training batch's outputs, loss and gradients.
+
+The work on rows goes through the fast passes. Autograd sees only what comes before the stages:
+the masks, the embeddings and their folding into the weights.
+
+Outputs are members × outputs × rows, and targets members × rows. Unlike the usual forms, these
+round alike wherever a member lies in the tensor.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.gandalf.passes import (
+    BackwardPass,
+    StageWeights,
+    Trace,
+    fold_stages,
+    head_backward,
+    head_forward,
+)
+
+
+class BatchPass:
+    """Buffers for batches of one size. `draw` refills the noise and dropout in place."""
+
+    def __init__(self, network: GandalfNetwork, rows: int, dtype: torch.dtype) -> None:
+        gflu = network.gflu
+        self.network = network
+        stages, members = gflu.n_stages, gflu.n_members
+        gates, candidate = (weights.detach().to(dtype) for weights in fold_stages(gflu, None))
+        self._stages = _Stages(gates, candidate, rows)
+        self._activations: list[Tensor] = []
+        self._fixed_start = gflu.start_weights().detach()
+        self._operands: tuple[Tensor, ...] = ()
+        self.noise = self.kept = None
+        if gflu.noise:
+            self.noise = gflu.gates_x.new_zeros(members, stages, gflu.n_inputs, rows)
+        if gflu.dropout:
+            self.kept = gflu.gates_x.new_ones(members, stages, gflu.hidden_width, 1, rows)
+        self._kept_by_stage = None if self.kept is None else self.kept.transpose(0, 1)
+
+    def draw(self, generators: list[torch.Generator], noise: float) -> None:
+        for member, generator in enumerate(generators):
+            if self.noise is not None:
+                self.noise[member].normal_(0.0, noise, generator=generator)
+            if self.kept is not None:
+                self.kept[member].uniform_(generator=generator)
+        if self.kept is not None:
+            dropout = self.network.gflu.dropout
+            self.kept.ge_(dropout).div_(1 - dropout)
+
+    @torch.no_grad()
+    def __call__(self, encoded: Tensor) -> Tensor:
+        """(members, rows, encoded inputs) → (members, outputs, rows)."""
+        self._operands = self._before_stages(encoded)
+        last = self._stages.forward(self._kept_by_stage, *self._operands)
+        state = last.to(encoded.dtype)
+        *hidden, outputs = head_forward(self.network.head_layers(), state)
+        self._activations = [state, *(layer.relu_() for layer in hidden)]
+        return outputs
+
+    @torch.no_grad()
+    def gradients(self, at_outputs: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """Carry a gradient by the last call's outputs back to these parameters."""
+        at_last, found = self._head_gradients(at_outputs)
+        operands, self._operands = self._operands, ()
+        x_shape = operands[1].shape if operands[1].requires_grad else None
+        by_operand = self._stages.backward(self._kept_by_stage, at_last, x_shape)
+        ends, grads = [], []
+        for operand, grad in zip(operands, by_operand, strict=True):
+            if grad is not None and operand.requires_grad:
+                ends.append(operand)
+                grads.append(grad.to(operand.dtype))
+        others = [parameter for parameter in parameters if parameter not in found]
+        found.update(zip(others, torch.autograd.grad(ends, others, grads), strict=True))
+        return [found[parameter] for parameter in parameters]
+
+    def _head_gradients(self, at_outputs: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
+        """The gradient by the last state, and that by each of the head's parameters."""
+        head, inputs = self.network.head_layers(), self._activations
+        relus = [x.sign()[:, :, None] for x in inputs[1:]]
+        at_input = torch.bmm(head[-1][0].mT, at_outputs)[:, :, None]
+        at_state, *grads = (grad[:, :, 0] for grad in head_backward(head, at_input, relus))
+        found: dict[Tensor, Tensor] = {}
+        layers = zip(self.network.head_linears(), inputs, [*grads, at_outputs], strict=True)
+        for layer, x, grad in layers:
+            found[layer.weight], found[layer.bias] = torch.bmm(grad, x.mT), grad.sum(dim=2)
+        return at_state, found
+
+    @torch.enable_grad()
+    def _before_stages(self, encoded: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The first state, x, and the weights of the gates and of the candidate."""
+        gflu = self.network.gflu
+        x, masks = self.network.member_inputs(encoded).contiguous(), gflu.masks()
+        state = torch.bmm(self._fixed_start if gflu.projection is None else gflu.projection, x)
+        if self.noise is None:
+            return state, x, *fold_stages(gflu, masks)
+        x = torch.addcmul(self.noise, gflu.n_inputs * masks[..., None], x[:, None])
+        return state, x.transpose(0, 1), *fold_stages(gflu, None)
+
+
+class _Stages:
+    """Both passes through the stages. Every buffer and view is made once, not once a step."""
+
+    def __init__(self, gates: Tensor, candidate: Tensor, rows: int) -> None:
+        self._gates, self._candidate = gates, candidate
+        self._weights = StageWeights.each(gates, candidate)
+        self._trace = Trace(self._weights, rows, keep=True)
+        self._backward = BackwardPass(self._weights, 1, rows)
+        self._by_gates, self._by_candidate = (
+            each.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+            for each in (gates, candidate)
+        )
+        parts = zip(self._trace.stages, self._by_gates, self._by_candidate, strict=True)
+        self._products = [(s.for_gates.mT, g, s.for_candidate.mT, c) for s, g, c in parts]
+
+    def forward(
+        self, kept: Tensor | None, start: Tensor, x: Tensor, gates: Tensor, candidate: Tensor
+    ) -> Tensor:
+        self._gates.copy_(gates)
+        self._candidate.copy_(candidate)
+        return self._trace.forward(start, x, kept)
+
+    def backward(
+        self, kept: Tensor | None, at_last: Tensor, x_shape: torch.Size | None
+    ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
+        """The gradients of `forward`'s four tensors, valid until the next call."""
+        grad = self._backward.grad[:, :, 0].copy_(at_last)
+        by_x = None if x_shape is None else grad.new_zeros(x_shape)
+        for n, at_gates, at_candidate in self._backward.back(self._trace.stages.__getitem__, kept):
+            for_gates, by_gates, for_candidate, by_candidate = self._products[n]
+            torch.bmm(at_gates, for_gates, out=by_gates)
+            torch.bmm(at_candidate, for_candidate, out=by_candidate)
+            if by_x is not None:
+                into = by_x[n] if by_x.dim() == 4 else by_x
+                into.baddbmm_(self._weights[n].gates_to_x, at_gates)
+                into.baddbmm_(self._weights[n].candidate_to_x, at_candidate)
+        return grad, by_x, self._by_gates.transpose(0, 1), self._by_candidate.transpose(0, 1)
+
+
+def losses_and_gradients(outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's loss, and its derivative by the outputs."""
+    y = y[:, None]
+    if y.is_floating_point():
+        error = outputs - y
+        return error.square()[:, 0], 2 * error
+    if outputs.shape[1] == 1:
+        sign = 2 * y - 1
+        log_prob = nn.functional.logsigmoid(outputs * sign)
+        return -log_prob[:, 0], log_prob.expm1().mul_(sign)
+    log_probs = outputs.log_softmax(dim=1)
+    is_true = y == torch.arange(outputs.shape[1], device=y.device)[:, None]
+    return -log_probs.gather(1, y)[:, 0], log_probs.exp().sub_(is_true.to(outputs.dtype))

@@ -1,0 +1,360 @@
+"""GANDALF as scikit-learn estimators."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from torch import Tensor
+
+from gandalf_explain.core import progress
+from gandalf_explain.core.cluster import Scheduler
+from gandalf_explain.core.devices import Seed, derive_seed, resolve_device, resolve_seed
+from gandalf_explain.core.errors import InputError, listed, warn
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.samples import Rows, checked_weights, with_class_weights
+from gandalf_explain.data.schema import Schema, infer_schema
+from gandalf_explain.data.split import Origin, split_rows
+from gandalf_explain.data.target import Label, Target, in_order
+from gandalf_explain.gandalf.files import SavedModel, read_model, write_model
+from gandalf_explain.gandalf.fitting import fit_gandalf
+from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.gandalf.predictor import GandalfPredictor
+from gandalf_explain.gandalf.settings import Settings, check_settings
+from gandalf_explain.gandalf.training import EpochCallback
+from gandalf_explain.io.frames import as_frame
+from gandalf_explain.model import log_probabilities
+from gandalf_explain.results.run import TrainingHistory
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GandalfEstimator(Settings, BaseEstimator):
+    """What the classifier and the regressor share."""
+
+    columns: Mapping[str, str] | None = None
+    device: str = "auto"
+    random_state: Seed = None
+    verbose: bool = True
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        validation: tuple[Any, ...] | None = None,
+        scheduler: Scheduler = None,
+    ) -> Self:
+        """Train on a table of numbers, categories, dates and missing cells.
+
+        `validation` is `(X, y)` or `(X, y, sample_weight)`. Without it, early stopping sets
+        `validation_fraction` of the rows aside. `scheduler` is a Dask scheduler's address or a
+        client, whose workers then share the members.
+        """
+        check_settings(self)
+        seed = resolve_seed(self.random_state)
+        codebook, target, rows, checking = self._prepared(X, y, sample_weight, validation, seed)
+        self.fit_rows(codebook, target, rows, checking, seed=seed, scheduler=scheduler)
+        if target.is_classification:
+            self.classes_: np.ndarray = self.classes_.astype(label_dtype(y, self.classes_))
+        if not hasattr(X, "columns") or not all(isinstance(name, str) for name in X.columns):
+            del self.feature_names_in_
+        return self
+
+    def _prepared(
+        self, X: Any, y: Any, sample_weight: Any, validation: tuple[Any, ...] | None, seed: int
+    ) -> tuple[Codebook, Target, Rows, Rows]:
+        """The rows to train on and the rows to stop on."""
+        frame = as_frame(self._checked(X, reset=True))
+        y = checked_labels(y, len(frame))
+        target, schema = self._target(y), usable_schema(frame, self.columns)
+        typed, codes = schema.apply(frame), target.encode(y)
+        chosen, held = np.arange(len(frame)), np.arange(0)
+        if sample_weight is not None:
+            chosen = np.flatnonzero(checked_weights(sample_weight, len(frame)))
+        if self.early_stopping and validation is None:
+            chosen, held = hold_out(chosen, codes, target, self.validation_fraction, seed)
+        codebook = Codebook.fit(typed.iloc[chosen], schema)
+        rows = labelled_rows(codebook, target, typed, y, sample_weight)
+        checking = (
+            rows.take(held) if validation is None else labelled_rows(codebook, target, *validation)
+        )
+        return codebook, target, rows.take(chosen), checking
+
+    def fit_rows(
+        self,
+        codebook: Codebook,
+        target: Target,
+        rows: Rows,
+        validation: Rows,
+        *,
+        seed: int,
+        on_epoch: EpochCallback | None = None,
+        scheduler: Scheduler = None,
+    ) -> Self:
+        """Internal: train on rows that are already typed and split."""
+        check_settings(self)
+        class_weight = getattr(self, "class_weight", None)
+        train, checking = (
+            with_class_weights(each, target, class_weight, rows) for each in (rows, validation)
+        )
+        with progress.showing(self.verbose):
+            fitted = fit_gandalf(
+                codebook,
+                target,
+                train,
+                checking if self.early_stopping else None,
+                self,
+                seed=seed,
+                device=self.device,
+                on_epoch=on_epoch,
+                scheduler=scheduler,
+            )
+        return self._adopt(*fitted)
+
+    def _adopt(self, predictor: GandalfPredictor, history: TrainingHistory | None) -> Self:
+        self.predictor_, self.history_ = predictor, history
+        self.origin_: Origin | None = None
+        self.feature_names_in_ = np.array(predictor.codebook.names, dtype=object)
+        self.n_features_in_ = len(self.feature_names_in_)
+        if labels := predictor.target.classes:
+            self.classes_ = pd.Series(in_order(labels)).to_numpy(copy=True)
+        return self
+
+    def _target(self, y: pd.Series) -> Target:
+        return Target.fit(y, "regression")
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """Frames are matched by name later. Without names on both sides, columns go by position."""
+        if hasattr(X, "columns"):
+            if reset or hasattr(self, "feature_names_in_"):
+                return X
+            if set(self.predictor_.codebook.schema.used) <= set(as_frame(X).columns):
+                return X
+        rows = 2 if reset else 1
+        return validate_data(
+            self, X, reset=reset, dtype=None, ensure_all_finite=False, ensure_min_samples=rows
+        )
+
+    def _values(self, X: Any) -> Tensor:
+        check_is_fitted(self)
+        predictor = self.predictor_
+        return predictor.codebook.values(self._checked(X, reset=False), predictor.device, warn=True)
+
+    def _raw(self, X: Any) -> Tensor:
+        values = self._values(X)
+        return self.predictor_.exact_raw(values)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """The paper's importance: the masks summed over stages, in X's column order.
+
+        With `masking="gates"` a mask feeds only the gates, so this need not measure how much a
+        column is used. Rank columns by `gradient_shap`, or train with `masking="all"`.
+        """
+        check_is_fitted(self)
+        return self.predictor_.column_masks().mean(dim=(0, 1)).cpu().numpy()
+
+    @property
+    def network_(self) -> GandalfNetwork:
+        """The fitted PyTorch module. It takes `network_inputs(X)`."""
+        check_is_fitted(self)
+        return self.predictor_.network
+
+    @property
+    def network_columns_(self) -> np.ndarray:
+        """The column behind each input of `network_`: add up attributions that share one."""
+        check_is_fitted(self)
+        names = np.array(self.predictor_.codebook.names, dtype=object)
+        return names[self.predictor_.network_columns.cpu().numpy()]
+
+    def network_inputs(self, X: Any) -> Tensor:
+        """A table as the continuous rows × inputs tensor that `network_` takes."""
+        values = self._values(X)
+        return self.network_.embed(self.predictor_.encode(values)).detach()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, which holds no pickle and no training rows; see `load_model`."""
+
+        check_is_fitted(self)
+        dtype = self.classes_.dtype.name if hasattr(self, "classes_") else None
+        named = hasattr(self, "feature_names_in_")
+        parts = self.predictor_, self.get_params(), self.history_, self.origin_
+        write_model(SavedModel(*parts, class_dtype=dtype, named_columns=named), path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "predictor_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds CPU tensors, so that it opens on any machine."""
+        state = dict(super().__getstate__())
+        if "predictor_" in state:
+            state["predictor_"] = state["predictor_"].to(torch.device("cpu"))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "predictor_" in state and torch.cuda.is_available() and self.device != "cpu":
+            with contextlib.suppress(InputError):  # The GPU that it names may be absent here.
+                self.predictor_ = self.predictor_.to(resolve_device(self.device))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GandalfClassifier(ClassifierMixin, GandalfEstimator):
+    """GANDALF for two or more classes: the mean of several members' logits.
+
+    Parameters
+    ----------
+    n_stages : gated stages, each with its own feature mask.
+    n_members : independent networks, trained together.
+    masking : "gates" is the paper's wiring; with "all", a column whose masks are zero is unused.
+    max_epochs, batch_size : `None` chooses them from the number of rows.
+    early_stopping : keep each member's best epoch on validation rows. If false, all rows train
+        for exactly `max_epochs`.
+    validation_fraction : the share of rows set aside for that.
+    patience : epochs without improvement before a member stops; `None` is a third of all.
+    learning_rate, weight_decay : AdamW's, for the weights. Masks have their own rate and no decay.
+    dropout : the share of the state dropped after each stage.
+    init_sparsity : the share of inputs that each mask starts without; "all" starts with every one.
+    learn_t : whether t-softmax's t is learned or frozen.
+    hidden_width : the state's width; `None` follows the number of inputs.
+    head : the widths of the ReLU layers that read the last state.
+    mask_function : "t-softmax", "softmax", "entmax" or "sparsemax".
+    mask_init : "beta" or "normal".
+    mask_noise : under `masking="all"`, the training noise that makes masks go where they matter.
+    number_transform : "robust" (median, IQR and a smooth clip), "quantile" or "standard".
+    category_encoding : "embedding", or "target" for cross-fitted target means.
+    mixed_precision : train the stages in bfloat16, meant for large tables on a GPU.
+    columns : overrules typing, by name: "numeric", "categorical", "date" or "keep".
+    device : "auto", "cpu", "cuda" or "cuda:N".
+    random_state : the seed. Global generators are never used.
+    verbose : show a progress bar when training lasts long enough to need one.
+    class_weight : "balanced" or a weight for each label.
+    positive_class : of two classes, the one whose log-odds are explained; by default the last.
+    """
+
+    class_weight: Mapping[Any, float] | str | None = None
+    positive_class: Label | None = None
+
+    def _target(self, y: pd.Series) -> Target:
+        if y.dtype.kind == "f" and (y[np.isfinite(y)] % 1 != 0).any():
+            raise InputError(
+                f"Unknown label type: the target is continuous ({listed(y.head(3))}). "
+                "Use GandalfRegressor, or turn the labels into text."
+            )
+        return Target.fit(y, "classification", self.positive_class)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Rows × classes, in the order of `classes_`."""
+        logs = log_probabilities(self._raw(X)).cpu().numpy()
+        return logs[:, self.predictor_.target.encode(self.classes_)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows × classes, in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds of `classes_[1]`, or one centred logit a class."""
+        logs = self.predict_log_proba(X)
+        if logs.shape[1] == 2:
+            return logs[:, 1] - logs[:, 0]
+        return logs - logs.mean(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GandalfRegressor(RegressorMixin, GandalfEstimator):
+    """GANDALF for a quantity. It has `GandalfClassifier`'s parameters, less those about classes."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._raw(X)[:, 0].cpu().numpy()
+
+
+def load_model(path: str | os.PathLike[str], device: str = "auto") -> GandalfEstimator:
+    """Open a model file, or the one in a report folder, on any device."""
+    where = resolve_device(device)
+
+    def build(saved: SavedModel) -> GandalfEstimator:
+        model = estimator_for(saved.predictor.target, **saved.parameters)
+        model._adopt(saved.predictor.to(where), saved.history).origin_ = saved.origin
+        if saved.class_dtype:
+            model.classes_ = model.classes_.astype(saved.class_dtype)
+        if not saved.named_columns:
+            del model.feature_names_in_
+        return model
+
+    return read_model(path, build).set_params(device=device)
+
+
+def estimator_for(target: Target, **parameters: Any) -> GandalfEstimator:
+    kind = GandalfClassifier if target.is_classification else GandalfRegressor
+    return kind().set_params(**parameters)
+
+
+def checked_labels(y: Any, rows: int) -> pd.Series:
+    if y is None:
+        raise InputError("GANDALF requires y to be passed, but the target y is None.")
+    if not isinstance(y, pd.Series):
+        name = y.columns[0] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
+        y = pd.Series(column_or_1d(y, warn=True), name=name)
+    if len(y) != rows:
+        raise InputError(f"X has {rows:,} rows but y has {len(y):,}. Give one label a row.")
+    return y
+
+
+def label_dtype(y: Any, classes: np.ndarray) -> np.dtype:
+    dtype = np.asarray(y).dtype
+    return dtype if dtype.kind in "iuf" else classes.dtype
+
+
+def usable_schema(frame: pd.DataFrame, kinds: Mapping[str, str] | None) -> Schema:
+    schema = infer_schema(frame, kinds)
+    if aside := [c.name for c in schema.columns if c.kind in ("identifier", "text") and not c.used]:
+        message = (
+            f"Set aside as identifiers or free text: {listed(aside)}. "
+            f"To use one, pass columns={{{aside[0]!r}: 'keep'}}."
+        )
+        warn(message, stacklevel=4)
+    if not schema.used:
+        raise InputError(
+            f"None of the columns ({listed(schema.names)}) can be used: each is constant, empty, "
+            "an identifier or free text. Add a column that varies."
+        )
+    return schema
+
+
+def hold_out(
+    rows: np.ndarray, codes: np.ndarray, target: Target, share: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in `rows` to train on, and those to stop on."""
+    split = split_rows(
+        len(rows),
+        classes=codes[rows] if target.is_classification else None,
+        class_names=tuple(map(str, target.classes)),
+        test_share=0.0,
+        validation_share=share,
+        random_state=derive_seed(seed, 3),
+    )
+    return rows[split.train], rows[split.validation]
+
+
+def labelled_rows(codebook: Codebook, target: Target, X: Any, y: Any, weights: Any = None) -> Rows:
+    values = codebook.values(X)
+    codes = torch.from_numpy(target.encode(checked_labels(y, len(values))))
+    if weights is None:
+        return Rows(values, codes)
+    return Rows(values, codes, torch.from_numpy(checked_weights(weights, len(values))))

@@ -1,0 +1,156 @@
+"""Gated feature learning units, written plainly. `passes` holds the fast form of the same sums."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gandalf_explain.core.devices import derive_seed
+from gandalf_explain.core.errors import unknown_name
+from gandalf_explain.gandalf.masks import (
+    MASK_FUNCTIONS,
+    MASK_INITS,
+    Masks,
+    draw_scores,
+    t_for_sparsity,
+)
+
+MASKINGS = ("gates", "all")
+WIDEST_DEFAULT_STATE = 64
+# With masking="all" an input that starts masked out could never be used, so none does.
+_OPEN_T = 2.0
+
+
+def member_seeds(seed: int, n_members: int) -> list[int]:
+    return [derive_seed(seed, 1, member) for member in range(n_members)]
+
+
+class MemberDraws:
+    """One generator a member."""
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        self._generators = [np.random.default_rng(seed) for seed in seeds]
+
+    @classmethod
+    def of(cls, n_members: int, random_state: "int | MemberDraws | None") -> "MemberDraws":
+        """Without a seed, follow `torch.manual_seed` as other modules do."""
+        if isinstance(random_state, MemberDraws):
+            return random_state
+        if random_state is None:
+            random_state = int(torch.randint(2**31, (), device="cpu"))
+        return cls(member_seeds(random_state, n_members))
+
+    def stack(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
+        drawn = np.stack([draw(rng) for rng in self._generators])
+        return torch.tensor(drawn, dtype=torch.float32)
+
+    def linear(self, fan_in: int, *shape: int) -> nn.Parameter:
+        """Members × shape, distributed as `torch.nn.Linear` starts."""
+        bound = fan_in**-0.5
+        return nn.Parameter(self.stack(lambda rng: rng.uniform(-bound, bound, shape)))
+
+
+def apply_each(weight: Tensor, x: Tensor) -> Tensor:
+    """(members, out, in) on (rows, members, in) → (rows, members, out)."""
+    return torch.einsum("moi,rmi->rmo", weight, x)
+
+
+class GFLU(nn.Module):
+    """Stages of gated units: (rows, inputs) or (rows, members, inputs) → (rows, members, hidden).
+
+    With `masking="gates"`, the paper's wiring, a stage's mask feeds its two gates only, and the
+    state starts as x: padded with zeros if the state is wider, projected if it is narrower.
+    With `masking="all"` the state starts at zero, and a stage sees nothing but
+    inputs · mask ⊙ x, to which training adds Gaussian noise of standard deviation `noise`.
+
+    Weights are members × stages × out × in. The gates' outputs are the update gate, then the reset
+    gate.
+    """
+
+    def __init__(
+        self,
+        n_inputs: int,
+        n_stages: int = 6,
+        *,
+        n_members: int = 1,
+        hidden_width: int | None = None,
+        init_sparsity: float = 0.3,
+        learn_t: bool = True,
+        dropout: float = 0.0,
+        masking: str = "gates",
+        noise: float = 1.0,
+        mask_function: str = "t-softmax",
+        mask_init: str = "beta",
+        random_state: int | MemberDraws | None = None,
+    ) -> None:
+        super().__init__()
+        for what, name, known in (
+            ("masking", masking, MASKINGS),
+            ("mask function", mask_function, MASK_FUNCTIONS),
+            ("mask initialisation", mask_init, MASK_INITS),
+        ):
+            if name not in known:
+                raise unknown_name(what, name, known)
+        width = hidden_width or min(n_inputs, WIDEST_DEFAULT_STATE)
+        self.n_inputs, self.n_stages, self.n_members = n_inputs, n_stages, n_members
+        self.hidden_width, self.dropout, self.masking = width, dropout, masking
+        self.noise = noise if masking == "all" else 0.0
+
+        draws = MemberDraws.of(n_members, random_state)
+        scores = draws.stack(lambda rng: draw_scores(rng, n_stages, n_inputs, mask_init))
+        t = t_for_sparsity(scores, init_sparsity)
+        if masking == "all":
+            t = (2 * t_for_sparsity(scores, 0.0)).clamp_min(_OPEN_T)
+        self.masks = Masks(scores, t, mask_function, learn_t)
+
+        fan_in = width + n_inputs
+        self.gates_h = draws.linear(fan_in, n_stages, 2 * width, width)
+        self.gates_x = draws.linear(fan_in, n_stages, 2 * width, n_inputs)
+        self.gates_bias = draws.linear(fan_in, n_stages, 2 * width)
+        self.candidate_h = draws.linear(fan_in, n_stages, width, width)
+        self.candidate_x = draws.linear(fan_in, n_stages, width, n_inputs)
+        self.candidate_bias = draws.linear(fan_in, n_stages, width)
+        projected = masking == "gates" and width < n_inputs
+        self.projection = draws.linear(n_inputs, width, n_inputs) if projected else None
+
+    def start_weights(self) -> Tensor:
+        """The linear map from x to the first state: members × hidden × inputs."""
+        if self.projection is not None:
+            return self.projection
+        weights = torch.zeros_like(self.candidate_x[:, 0], requires_grad=False)
+        if self.masking == "gates":
+            weights.diagonal(dim1=1, dim2=2).fill_(1.0)
+        return weights
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() == 2:
+            x = x[:, None].expand(-1, self.n_members, -1)
+        state = apply_each(self.start_weights(), x)
+        for stage, mask in enumerate(self.masks().unbind(dim=1)):
+            state = self._stage(stage, state, *self._seen(x, mask))
+            state = nn.functional.dropout(state, self.dropout, self.training)
+        return state
+
+    def _seen(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """What a stage's gates and its candidate see of x."""
+        if self.masking == "gates":
+            return mask * x, x
+        seen = self.n_inputs * mask * x
+        if self.training and self.noise:
+            seen = seen + self.noise * torch.randn_like(seen)
+        return seen, seen
+
+    def _stage(self, n: int, state: Tensor, for_gates: Tensor, for_candidate: Tensor) -> Tensor:
+        gates = torch.sigmoid(
+            apply_each(self.gates_h[:, n], state)
+            + apply_each(self.gates_x[:, n], for_gates)
+            + self.gates_bias[:, n]
+        )
+        update, reset = gates.chunk(2, dim=-1)
+        candidate = torch.tanh(
+            apply_each(self.candidate_h[:, n], reset * state)
+            + apply_each(self.candidate_x[:, n], for_candidate)
+            + self.candidate_bias[:, n]
+        )
+        return (1 - update) * state + update * candidate

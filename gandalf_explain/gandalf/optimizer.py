@@ -1,0 +1,109 @@
+"""The training step's machinery: AdamW on one flat tensor, and its replay as a CUDA graph.
+
+`torch.optim` imports the compiler on first use, which takes longer than training a small table,
+and its bookkeeping costs more than this update. A test holds the two equal.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from gandalf_explain.core.errors import warn
+
+_BETAS = (0.9, 0.99)
+_EPSILON = 1e-8
+# Keeps the moments of unused weights from decaying into denormal numbers, which stall a CPU.
+_FLOOR = 1e-16
+_WARM_UP_CALLS = 3
+
+
+@dataclass(frozen=True)
+class ParamGroup:
+    """A parameter with its own learning rate and weight decay."""
+
+    parameter: nn.Parameter
+    rate: float
+    decay: float
+
+
+class FlatAdamW:
+    """Makes the parameters views of `weights`, so a few operations update or copy them all."""
+
+    def __init__(self, groups: Sequence[ParamGroup]) -> None:
+        self.parameters = [each.parameter for each in groups]
+        self.weights = torch.cat([p.detach().flatten(1) for p in self.parameters], dim=1)
+        sizes = [p[0].numel() for p in self.parameters]
+        for parameter, part in zip(self.parameters, self.weights.split(sizes, 1), strict=True):
+            parameter.data = part.view(parameter.shape)
+        counts = torch.tensor(sizes)
+        self._rates, self._decays = (
+            torch.tensor(each, dtype=self.weights.dtype).repeat_interleave(counts).to(self.weights)
+            for each in ([t.rate for t in groups], [t.rate * t.decay for t in groups])
+        )
+        self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in "gms")
+        parts = zip(self.parameters, self._gradient.split(sizes, 1), strict=True)
+        self._gradient_parts = [part.view(parameter.shape) for parameter, part in parts]
+
+    @staticmethod
+    def factors(schedule: Tensor) -> Tensor:
+        """Steps × 3: all that changes between steps, given each step's share of the full rate."""
+        steps = torch.arange(1, len(schedule) + 1, dtype=torch.float64)
+        first, second = 1 - _BETAS[0] ** steps, (1 - _BETAS[1] ** steps).sqrt()
+        return torch.stack([schedule, schedule * second / first, _EPSILON * second], dim=1)
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], factors: Tensor) -> None:
+        share, size, epsilon = factors.unbind()
+        for part, found in zip(self._gradient_parts, gradients, strict=True):
+            part.copy_(found)
+        gradient = self._gradient
+        self._mean.lerp_(gradient.add_(_FLOOR), 1 - _BETAS[0])
+        self._square.lerp_(gradient.square_(), 1 - _BETAS[1])
+        spread = torch.sqrt(self._square, out=gradient).add_(epsilon)
+        self.weights.mul_(1 - share * self._decays)
+        self.weights.addcmul_(
+            torch.div(self._mean, spread, out=spread), size * self._rates, value=-1
+        )
+
+    def release(self, weights: Tensor) -> None:
+        """Give the parameters these weights, in storage of their own."""
+        self.weights.copy_(weights)
+        for parameter in self.parameters:
+            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+
+
+class CUDAGraphStep:
+    """Calls `step`, which must read and write fixed tensors only.
+
+    On a GPU the first calls run plainly and the rest replay a capture. Capturing runs nothing, so
+    if it fails the plain step carries on from the same state.
+    """
+
+    def __init__(self, step: Callable[[], None], device: torch.device) -> None:
+        self._step, self._device = step, device
+        self._calls_to_capture = _WARM_UP_CALLS if device.type == "cuda" else -1
+
+    def __call__(self) -> None:
+        if self._calls_to_capture == 0:
+            self._step = self._captured()
+        self._calls_to_capture -= 1
+        self._step()
+
+    def _captured(self) -> Callable[[], None]:
+        try:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.device(self._device):
+                stream = torch.cuda.Stream()
+                # The outer block restores the stream even when ending a failed capture raises.
+                with (
+                    torch.cuda.stream(stream),
+                    torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+                ):
+                    self._step()
+        except RuntimeError as error:
+            message = f"Training goes on without a CUDA graph, and so more slowly: {error}"
+            warn(message, stacklevel=2)
+            return self._step
+        return graph.replay

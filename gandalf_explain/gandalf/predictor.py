@@ -1,0 +1,119 @@
+"""A fitted GANDALF: the network together with everything that turns a table into its inputs."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.devices import chunk_rows, generator_on, in_chunks
+from gandalf_explain.core.errors import InputError
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.target import Target
+from gandalf_explain.gandalf.encoder import Encoder
+from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.gandalf.passes import ForwardPass
+
+_ROWS = 64
+_MAX_SAMPLED_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class GandalfPredictor:
+    """`background` are made-up values that serve as a background when the user gives none."""
+
+    codebook: Codebook
+    target: Target
+    encoder: Encoder
+    network: GandalfNetwork
+    background: Tensor
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.gflu.gates_x.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.network.gflu.gates_x.dtype
+
+    @property
+    def input_columns(self) -> Tensor:
+        return self.encoder.input_columns
+
+    @property
+    def member_columns(self) -> Tensor:
+        """The column behind each input of one member, whose categories are embedded."""
+        numbers, categories = self.input_columns.tensor_split([self.encoder.n_numbers])
+        return torch.cat([numbers, categories[self.network.embeddings.category]])
+
+    @property
+    def network_columns(self) -> Tensor:
+        """The column behind each input of `network.forward`."""
+        numbers, embedded = self.member_columns.tensor_split([self.encoder.n_numbers])
+        return torch.cat([numbers, embedded.repeat(self.network.n_members)])
+
+    @torch.no_grad()
+    def column_masks(self) -> Tensor:
+        """Members × stages × columns. An embedding's inputs are averaged and other parts summed."""
+        masks, category = self.network.gflu.masks().double(), self.network.embeddings.category
+        widths = torch.searchsorted(category, category + 1) - torch.searchsorted(category, category)
+        masks[..., self.encoder.n_numbers :] /= widths
+        by_column = masks.new_zeros(*masks.shape[:2], len(self.codebook.names))
+        by_column.index_add_(2, self.member_columns, masks)
+        return by_column / by_column.sum(dim=2, keepdim=True)
+
+    def encode(self, values: Tensor) -> Tensor:
+        return self.encoder(values, self.dtype)
+
+    def raw(self, encoded: Tensor) -> Tensor:
+        network, forward = self.network, ForwardPass(self.network, encoded.dtype)
+        raw = encoded.new_empty(len(encoded), network.n_outputs, dtype=torch.float64)
+        size = chunk_rows(self.device, forward.bytes_per_row)
+        for part, outputs in in_chunks(lambda part: forward(encoded[part]), len(encoded), size):
+            raw[part] = outputs.mean(dim=0).T
+        return raw * network.output_scale + network.output_offset
+
+    def exact_raw(self, values: Tensor) -> Tensor:
+        """Raw outputs in double precision, so that a row's does not depend on its neighbours."""
+        return self.raw(self.encoder(values, torch.float64))
+
+    def to(self, device: torch.device) -> "GandalfPredictor":
+        if device == self.device:
+            return self
+        network = copy.deepcopy(self.network).to(device)
+        encoder, background = self.encoder.to(device), self.background.to(device)
+        return replace(self, encoder=encoder, network=network, background=background)
+
+    def with_redrawn_weights(self, seed: int) -> "GandalfPredictor":
+        """The same architecture, untrained."""
+        network = GandalfNetwork(**self.network.arguments, random_state=seed)
+        return replace(self, network=network.to(self.device, self.dtype).eval())
+
+
+def gandalf_predictor(model: Any) -> GandalfPredictor:
+    """The predictor inside a fitted estimator."""
+    predictor = getattr(model, "predictor_", model)
+    if isinstance(predictor, GandalfPredictor):
+        return predictor
+    raise InputError(
+        f"A fitted GandalfClassifier or GandalfRegressor is needed, but this "
+        f"{type(model).__name__} is not one. Call fit first; of a Pipeline, pass the last step."
+    )
+
+
+def synthetic_background(values: Tensor, seed: int) -> Tensor:
+    """Made-up rows with the columns' own quantiles and, roughly, their correlations.
+
+    Each column's quantiles are put in the order of a Gaussian draw that has the correlations of
+    the ranks. Such a draw is a random mixture of all rows, so it follows none of them.
+    """
+    generator = generator_on(values.device, seed)
+    sample = values[torch.randperm(len(values), generator=generator)[:_MAX_SAMPLED_ROWS]]
+    by_column = sample.T.nan_to_num(torch.inf).contiguous()
+    ordered = by_column.sort(dim=1).values
+    ranks = torch.searchsorted(ordered, by_column).double()
+    mixing = torch.randn(len(sample), _ROWS, generator=generator, dtype=torch.float64)
+    draws = (ranks - ranks.mean(dim=1, keepdim=True)) @ mixing
+    picks = ((draws.argsort(dim=1).argsort(dim=1) + 0.5) * len(sample) / _ROWS).long()
+    return ordered.gather(1, picks).nan_to_num(posinf=torch.nan).T.contiguous()

@@ -1,0 +1,132 @@
+"""GANDALF's options, their checks, and the defaults that depend on the table."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gandalf_explain.core.errors import InputError, is_count
+from gandalf_explain.gandalf.encoder import CATEGORY_ENCODINGS, NUMBER_TRANSFORMS
+from gandalf_explain.gandalf.gflu import MASKINGS, WIDEST_DEFAULT_STATE
+from gandalf_explain.gandalf.masks import MASK_FUNCTIONS, MASK_INITS
+from gandalf_explain.gandalf.training import Plan
+
+_NARROWEST_DEFAULT_STATE = 24
+_EPOCHS = 100
+_MIN_STEPS, _MAX_STEPS = 600, 6_000
+_MASK_RATES = {"gates": 1e-2, "all": 3e-2}
+_FINAL_NOISE = 0.3
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Settings:
+    """The options that shape and train the network; `GandalfClassifier` describes each."""
+
+    n_stages: int = 6
+    n_members: int = 4
+    masking: str = "gates"
+    max_epochs: int | None = None
+    batch_size: int | None = None
+    early_stopping: bool = True
+    validation_fraction: float = 0.15
+    patience: int | None = None
+    learning_rate: float = 1e-2
+    weight_decay: float = 0.1
+    dropout: float = 0.0
+    init_sparsity: float = 0.3
+    learn_t: bool = True
+    hidden_width: int | None = None
+    head: Sequence[int] = (32, 16)
+    mask_function: str = "t-softmax"
+    mask_init: str = "beta"
+    mask_noise: float = 3.0
+    number_transform: str = "robust"
+    category_encoding: str = "embedding"
+    mixed_precision: bool = False
+
+
+def check_settings(settings: Settings) -> None:
+    for name, (allowed, wanted) in _RULES.items():
+        if not allowed(value := getattr(settings, name)):
+            raise InputError(f"The setting {name} is {value!r}. Give {wanted}.")
+
+
+def gflu_options(settings: Settings, n_inputs: int) -> dict[str, Any]:
+    width = min(max(n_inputs, _NARROWEST_DEFAULT_STATE), WIDEST_DEFAULT_STATE)
+    return {
+        "n_stages": int(settings.n_stages),
+        "hidden_width": int(settings.hidden_width or width),
+        "init_sparsity": float(settings.init_sparsity),
+        "learn_t": bool(settings.learn_t),
+        "dropout": float(settings.dropout),
+        "masking": settings.masking,
+        "noise": float(settings.mask_noise),
+        "mask_function": settings.mask_function,
+        "mask_init": settings.mask_init,
+    }
+
+
+def default_batch_size(rows: int) -> int:
+    return min(512, max(32, rows // 8))
+
+
+def epochs_for(steps: int, rows: int, batch_size: int) -> int:
+    return math.ceil(steps / math.ceil(rows / batch_size))
+
+
+def training_plan(settings: Settings, rows: int) -> Plan:
+    """Small tables get enough steps and large ones not too many."""
+    batch_size = int(settings.batch_size or default_batch_size(rows))
+    fewest, most = (epochs_for(steps, rows, batch_size) for steps in (_MIN_STEPS, _MAX_STEPS))
+    epochs = int(settings.max_epochs or min(max(_EPOCHS, fewest), max(most, 3)))
+    return Plan(
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=float(settings.learning_rate),
+        mask_learning_rate=_MASK_RATES[settings.masking],
+        weight_decay=float(settings.weight_decay),
+        patience=int(settings.patience or max(20, epochs // 3)),
+        final_noise=_FINAL_NOISE if settings.masking == "all" and settings.mask_noise else 1.0,
+        mixed_precision=bool(settings.mixed_precision),
+    )
+
+
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def _within(low: float, high: float, wanted: str) -> Rule:
+    return lambda value: isinstance(value, numbers.Real) and low <= float(value) < high, wanted
+
+
+def _one_of(names: Sequence[str]) -> Rule:
+    return lambda value: value in names, "one of " + ", ".join(names)
+
+
+_COUNT: Rule = is_count, "a whole number from 1 up"
+_COUNT_OR_NONE: Rule = lambda v: v is None or is_count(v), "a whole number from 1 up, or None"
+_SHARE = _within(0, 1, "a number from 0 to below 1")
+_SIZE = _within(0, math.inf, "a number from 0 up")
+_RULES: dict[str, Rule] = {
+    "n_stages": _COUNT,
+    "n_members": _COUNT,
+    "masking": _one_of(MASKINGS),
+    "max_epochs": _COUNT_OR_NONE,
+    "batch_size": _COUNT_OR_NONE,
+    "validation_fraction": _within(1e-9, 1, "a number between 0 and 1"),
+    "patience": _COUNT_OR_NONE,
+    "learning_rate": _within(1e-30, math.inf, "a number above 0"),
+    "weight_decay": _SIZE,
+    "dropout": _SHARE,
+    "init_sparsity": _SHARE,
+    "hidden_width": _COUNT_OR_NONE,
+    "head": (
+        lambda head: isinstance(head, list | tuple) and all(map(is_count, head)),
+        "the layers' widths, such as (32, 16)",
+    ),
+    "mask_function": _one_of(MASK_FUNCTIONS),
+    "mask_init": _one_of(MASK_INITS),
+    "mask_noise": _SIZE,
+    "number_transform": _one_of(NUMBER_TRANSFORMS),
+    "category_encoding": _one_of(CATEGORY_ENCODINGS),
+}

@@ -1,0 +1,132 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, (3.50), 7 %, 08:30."""
+
+import unicodedata
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gandalf_explain.core.errors import InputError
+from gandalf_explain.io.cells import Cells, among, matching, rewrite_unicode
+
+# The decimal mark of a file in which nothing shows whether 1,234 is about one or a thousand.
+UNSETTLED = "?"
+
+_CURRENCY = (
+    r"(?:US|AU|CA|NZ|HK|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
+    r"|kr\.?|zł|Kč|Rs\.?"
+)
+_REWRITES = (
+    (r"^[−–]", "-"),
+    (rf"^([-+(]?) *(?:{_CURRENCY}) *", r"\1"),
+    (rf" *(?:{_CURRENCY}|%)(\)?)$", r"\1"),
+    (r"^\((.*)\)$", r"-\1"),
+    (r"^([\d.,]+)-$", r"-\1"),
+    (r"^\+", ""),
+)
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_INFINITY = r"(?i:inf|infinity)"
+_UNIT = r"^[-−]?\d[\d.,]* ?(?P<unit>[\pL°][\pL/²³]{0,9})$"
+_MANY_VALUES = 20
+_CODE = r"^(?:0\d+|\d{17,})$"
+_CLOCK = r"(?i)^(?P<h>\d{1,3}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
+
+
+def _pattern(decimal: str) -> str:
+    mark, group = (r"\.", "[, '’]") if decimal == "." else (",", "[. '’]")
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if decimal == "." else ""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+{lakhs})"
+    return rf"^-?(?:(?:{whole}(?:{mark}\d*)?|{mark}\d+){_EXPONENT}|{_INFINITY})$"
+
+
+def bare(text: pa.Array) -> pa.Array:
+    """The texts without currency and percent signs, and with any minus in front."""
+    adorned = pa.array(matching(text, r"[^-\d.,]|.-$"))
+    # NFKC turns narrow spaces and full-width digits into ordinary ones.
+    chosen = rewrite_unicode(text.filter(adorned), partial(unicodedata.normalize, "NFKC"))
+    if not len(chosen):
+        return text
+    for pattern, replacement in _REWRITES:
+        chosen = pc.replace_substring_regex(chosen, pattern, replacement)
+    return pc.replace_with_mask(text, adorned, chosen)
+
+
+def shared_unit(cells: Cells) -> str:
+    """The unit, such as kg or months, that nearly every cell has after its number."""
+    units = pc.extract_regex(cells.text, _UNIT).flatten()[0]
+    commonest = units.drop_null().to_pandas().mode()
+    if commonest.empty:
+        return ""
+    unit = str(commonest[0])
+    bearing = among(units, (unit,))
+    # 1A, 2A and 3A are levels, while 1 kg, 2 kg and 3 kg are not.
+    measured = bearing.sum() > _MANY_VALUES or matching(cells.text, r"\d ")[bearing].all()
+    return unit if measured and cells.rows(bearing) >= 0.95 * cells.rows(cells.meant) else ""
+
+
+def readable(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Which bare texts are numbers with a decimal point, and which with a decimal comma."""
+    return matching(text, _pattern(".")), matching(text, _pattern(","))
+
+
+def read_numbers(
+    cells: Cells, decimal: str | None, unit: str = ""
+) -> tuple[np.ndarray, str | None]:
+    """A number or NaN for each text, and the decimal mark. `decimal` settles a column in doubt."""
+    text = cells.text
+    text = bare(pc.replace_substring_regex(text, f" ?{unit}$", "") if unit else text)
+    written = np.isnan(cells.numbers)
+    point, comma = (valid & written for valid in readable(text))
+    decimal = _decimal_mark(cells, text, point, comma, decimal)
+    text = pc.if_else(pa.array(comma if decimal == "," else point), text, None)
+    text = pc.replace_substring_regex(text, "[. '’]" if decimal == "," else "[, '’]", "")
+    numbers = pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+    numbers = np.where(percentages(cells), numbers / 100, numbers)
+    return np.where(written, numbers, cells.numbers), decimal
+
+
+def _decimal_mark(
+    cells: Cells, text: pa.Array, point: np.ndarray, comma: np.ndarray, usual: str | None
+) -> str | None:
+    lead = cells.rows(point & ~comma) - cells.rows(comma & ~point)
+    doubtful = point & comma & matching(text, "[.,]")
+    # One odd cell must not change the meaning of a hundred others.
+    if lead and (usual not in (".", ",") or abs(lead) * 20 >= cells.rows(doubtful)):
+        return "." if lead > 0 else ","
+    if usual != UNSETTLED:
+        return usual
+    if cells.rows(doubtful) and 2 * cells.rows(point) > cells.rows(cells.meant):
+        raise InputError(
+            f"The column {cells.name!r} holds {cells.examples(doubtful, 1)}, and nothing in the "
+            "file shows whether the mark starts decimals or separates thousands. "
+            "Pass --decimal . or --decimal , to say which mark starts decimals."
+        )
+    return None
+
+
+def percentages(cells: Cells) -> np.ndarray:
+    return matching(cells.text, r"%\)?$")
+
+
+def currencies(cells: Cells) -> list[str]:
+    found = pc.extract_regex(cells.text, rf"(?P<sign>{_CURRENCY})").drop_null()
+    return sorted(pc.unique(found.field("sign")).to_pylist())
+
+
+def holds_codes(cells: Cells) -> bool:
+    """Whether the digits are labels: with leading zeros, or too many for a float to keep."""
+    present = cells.text.filter(pa.array(cells.meant & np.isnan(cells.numbers)))
+    return bool(matching(present, _CODE).any() and not matching(present, r"^-|\d[.,]\d").any())
+
+
+def read_clock(cells: Cells) -> np.ndarray:
+    """Times of day and durations such as 08:30 and 1:05:09 PM, in seconds."""
+    found = pc.extract_regex(cells.lower, _CLOCK)
+    hours, minutes, seconds, half = found.flatten()
+    hour, minute, second = (
+        pc.utf8_lpad(part, 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        for part in (hours, minutes, seconds)
+    )
+    hour = np.where(matching(half, "m"), hour % 12 + 12 * matching(half, "p"), hour)
+    return 3600 * hour + 60 * minute + second

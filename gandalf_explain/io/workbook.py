@@ -1,0 +1,156 @@
+"""Excel and OpenDocument workbooks, measured first: their parser dies if memory runs out."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from gandalf_explain.core.errors import InputError, listed, unknown_name
+from gandalf_explain.io.header import (
+    SAMPLED_ROWS,
+    Row,
+    find_header,
+    footer_rows,
+    without_unnamed_blanks,
+)
+from gandalf_explain.io.limits import (
+    MAX_SHEET_CELLS,
+    MAX_WORKBOOK_BYTES,
+    check_cells,
+    check_unpacked,
+)
+from gandalf_explain.io.options import Locale, Reading, unshown_decimal
+from gandalf_explain.io.streams import CHUNK_BYTES
+
+# Cells that close at once hold only formatting, and take no room.
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
+_SHARED_TEXT = re.compile(rb't="s"[^>]*><v>(\d{1,9})<')
+
+
+def read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
+    check_workbook(path)
+    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        sheet = _choose_sheet(book, reading)
+        check_cells(sheet.height, sheet.width, MAX_SHEET_CELLS)
+        grid, top = sheet.to_python(), (sheet.start or (0, 0))[0] + 1
+    sample = _rows(grid[: SAMPLED_ROWS + (reading.options.header_row or 0)], top)
+    header = find_header(sample, reading)
+    texts = [cell for row in grid[:SAMPLED_ROWS] for cell in row if isinstance(cell, str)]
+    reading.locale = Locale(unshown_decimal([pa.array(texts, pa.large_string())]))
+    data = [row for row in grid[header.data_start - top :] if _is_data(row, header.labels)]
+    cells = np.array(data, dtype=object).reshape(len(data), sheet.width)
+    cells[cells == ""] = None
+    frame = pd.DataFrame(cells, columns=header.names(sheet.width), dtype=object)
+    return without_unnamed_blanks(frame.iloc[: len(frame) - footer_rows(frame, reading)])
+
+
+def _is_data(row: list[Any], labels: Any) -> bool:
+    return row != labels and any(not isinstance(cell, str) or cell.strip() for cell in row)
+
+
+def _rows(grid: list[list[Any]], top: int) -> list[Row]:
+    rows = (Row(number, list(map(_label, cells))) for number, cells in enumerate(grid, top))
+    return [row for row in rows if row.filled]
+
+
+def _label(cell: object) -> str:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+
+
+def _choose_sheet(book: CalamineWorkbook, reading: Reading) -> CalamineSheet:
+    if reading.options.sheet is not None:
+        return book.get_sheet_by_name(_sheet_name(book.sheet_names, str(reading.options.sheet)))
+    sheets = [
+        book.get_sheet_by_name(sheet.name)
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    ]
+    filled = [sheet for sheet in sheets if sheet.height]
+    if not filled:
+        raise InputError("No visible sheet holds any cells. Name a hidden one with --sheet.")
+    tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled
+    tables = [sheet for sheet in tables if _has_columns(sheet, reading.wanted)] or tables
+    if len(tables) > 1:
+        raise InputError(
+            f"The workbook has several sheets with a table: {listed(s.name for s in tables)}. "
+            "Choose one with --sheet."
+        )
+    if len(filled) > 1:
+        reading.note(f"The sheet {tables[0].name!r} was read; --sheet names another.")
+    return tables[0]
+
+
+def _has_columns(sheet: CalamineSheet, wanted: frozenset[str]) -> bool:
+    """Whether a row near the top names these columns, above rows that are not only text."""
+    rows = list(islice(sheet.iter_rows(), 20))
+    has_values = any(not isinstance(cell, str) for row in rows for cell in row)
+    return bool(wanted) and has_values and any(wanted <= set(map(_label, row)) for row in rows)
+
+
+def _sheet_name(names: list[str], asked: str) -> str:
+    if asked in names:
+        return asked
+    if asked.isdecimal() and 1 <= int(asked) <= len(names):
+        return names[int(asked) - 1]
+    raise unknown_name("sheet", asked, names)
+
+
+def check_workbook(path: Path) -> None:
+    packed = path.stat().st_size
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        check_unpacked(size, packed, MAX_WORKBOOK_BYTES)
+        lengths = _shared_lengths(archive)
+        for name in archive.namelist():
+            # Reading every part to its end also proves the sizes that the archive declares.
+            size += _check_part(_chunks(archive, name), lengths, "worksheets/" in name)
+            check_unpacked(size, packed, MAX_WORKBOOK_BYTES)
+
+
+def _chunks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
+    with archive.open(name) as part:
+        while chunk := part.read(CHUNK_BYTES):
+            yield chunk
+
+
+def _shared_lengths(archive: zipfile.ZipFile) -> list[int]:
+    lengths = [0]
+    if (name := "xl/sharedStrings.xml") in archive.namelist():
+        for chunk in _chunks(archive, name):
+            first, *others = map(len, chunk.split(b"</si>"))
+            lengths[-1] += first
+            lengths += others
+    return lengths
+
+
+def _check_part(chunks: Iterator[bytes], lengths: list[int], is_sheet: bool) -> int:
+    """Refuse a sheet that spans too many cells, and count the bytes of text that it refers to."""
+    rows = columns = size = 0
+    for chunk in chunks:
+        if is_sheet and (cells := _FILLED_CELL.findall(chunk)):
+            rows = max(rows, *(int(row) for row in {row for _, row in cells}))
+            columns = max(columns, *map(_column_number, {letters for letters, _ in cells}))
+            _check_span(rows, columns)
+            shared = map(int, _SHARED_TEXT.findall(chunk))
+            size += sum(lengths[at] for at in shared if at < len(lengths))
+    return size
+
+
+def _check_span(rows: int, columns: int) -> None:
+    try:
+        check_cells(rows, columns, MAX_SHEET_CELLS)
+    except InputError as error:
+        raise InputError(f"{error} A stray cell far from the table counts too.") from None
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))

@@ -1,1 +1,0 @@
-"""The GANDALF network, its training, estimators and files, and the XGBoost baseline."""

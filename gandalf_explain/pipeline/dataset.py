@@ -1,0 +1,296 @@
+"""The rows of one report: which train, which stop the training, and which are held out."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from gandalf_explain.core.devices import derive_seed
+from gandalf_explain.core.errors import InputError, counted, listed, printable
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.samples import Rows
+from gandalf_explain.data.schema import Schema
+from gandalf_explain.data.split import Origin, Split, split_rows
+from gandalf_explain.data.target import Target
+from gandalf_explain.evaluation.waterfalls import find_rows
+from gandalf_explain.gandalf.estimators import GandalfEstimator
+from gandalf_explain.pipeline.labelled import LabelledTable, read_labelled
+from gandalf_explain.pipeline.options import ModelRequest, TableOptions
+from gandalf_explain.results.run import ColumnSummary, DataSummary, summarise_columns
+
+_MIN_TEST_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`named` are the rows that the user wants explained. Labels are the table's row labels."""
+
+    codebook: Codebook
+    target: Target
+    train: Rows
+    validation: Rows
+    test: Rows
+    test_labels: pd.Index
+    test_groups: np.ndarray | None
+    named: Rows
+    named_labels: pd.Index
+    origin: Origin
+    summary: DataSummary
+
+    def to(self, device: torch.device) -> "Dataset":
+        parts = ("train", "validation", "test", "named")
+        return replace(self, **{part: getattr(self, part).to(device) for part in parts})
+
+
+def prepare_dataset(
+    table: Any, target_name: str, test: Any, options: TableOptions, request: ModelRequest, seed: int
+) -> Dataset:
+    if request.baseline is not None and test is None:
+        raise _nothing_held_out()
+    fixed = request.fitted.predictor_.codebook if request.fitted else None
+    main = read_labelled(table, target_name, options, fixed.schema if fixed else None)
+    features = fixed.schema if fixed else main.features()
+    other = None if test is None else _read_test(test, main, options, features, request.fitted)
+    target = _target(main, options, request.fitted)
+    split = _own_split(request.fitted, main, other) or _new_split(
+        main, target, options, 0.0 if other else options.test_share, request.validation_share, seed
+    )
+    codebook = fixed or _codebook(
+        features, main, split, None if request.baseline is None else other
+    )
+    rows = main.rows(codebook, target)
+    held, held_at = (other, np.arange(len(other.frame))) if other else (main, split.test)
+    held_rows = other.rows(codebook, target) if other else rows
+    named = find_rows(held.frame.index, options.rows)
+    groups = held.frame.get(options.group)
+    test_rows = held_rows.take(held_at)
+    _check_test(test_rows, target, separate=other is not None)
+    _check_differ(rows, test_rows)
+    notes = (*main.notes, *split.notes)
+    if other:
+        notes += about_test_table(main, other, target, options)
+    elif request.fitted:
+        notes += about_reused_split(split, options)
+    return Dataset(
+        codebook=codebook,
+        target=target,
+        train=rows.take(split.train),
+        validation=rows.take(split.validation),
+        test=test_rows,
+        test_labels=held.frame.index[held_at],
+        test_groups=None if groups is None else groups.to_numpy()[held_at],
+        named=held_rows.take(named),
+        named_labels=held.frame.index[named],
+        origin=Origin.of(main.sha256, len(main.frame), split),
+        summary=DataSummary(
+            source=main.source,
+            target=target,
+            rows=len(main.frame),
+            columns=_columns(main, codebook, target),
+            notes=tuple(filter(None, (*notes, codebook.unseen_note(test_rows.values)))),
+            split=f"by a separate test table {other.source}".strip()
+            if other
+            else split.description,
+            train_rows=len(split.train),
+            validation_rows=len(split.validation),
+            test_rows=len(held_at),
+            explained_rows=0,
+        ),
+    )
+
+
+def _codebook(
+    features: Schema, main: LabelledTable, split: Split, also: LabelledTable | None
+) -> Codebook:
+    """Levels come from training rows, unless the user's XGBoost may know those of `also` too."""
+    names = [column.name for column in features.columns if column.kind != "numeric"]
+    if also is None:
+        return Codebook.fit(main.frame[names].iloc[split.train], features)
+    return Codebook.fit(pd.concat([main.frame[names], also.frame[names]]), features)
+
+
+def _columns(main: LabelledTable, codebook: Codebook, target: Target) -> tuple[ColumnSummary, ...]:
+    """With a fitted model, the table may have columns that the model has never seen."""
+    return tuple(
+        replace(column, used=False, note="Set aside: the model was fitted without it.")
+        if column.used and column.name not in codebook.schema
+        else column
+        for column in summarise_columns(main.schema.columns, target)
+    )
+
+
+def _new_target(main: LabelledTable, options: TableOptions) -> Target:
+    target = Target.fit(main.y, options.task, options.positive_class)
+    if not target.is_classification and np.ptp(y := target.encode(main.y)) == 0:
+        raise InputError(
+            f"The target {target.name!r} is {y[0]:g} in every row, so there is nothing to learn. "
+            "Choose another column."
+        )
+    return target
+
+
+def _target(main: LabelledTable, options: TableOptions, fitted: GandalfEstimator | None) -> Target:
+    if fitted is None:
+        return _new_target(main, options)
+    known = fitted.predictor_.target
+    if main.target in fitted.predictor_.codebook.schema.used:
+        raise InputError(f"{main.target!r} is one of the model's inputs. Name its target instead.")
+    if options.task not in (None, known.task):
+        raise InputError(f"The model was fitted for {known.task}. Leave out --task {options.task}.")
+    if used := [name for name in options.drop if name in fitted.predictor_.codebook.schema.used]:
+        raise InputError(f"The fitted model uses {listed(used)}. Train a new one to drop a column.")
+    if retyped := _retyped(fitted.predictor_.codebook.schema, options):
+        raise InputError(
+            f"The fitted model reads {listed(retyped)} in another way. Train a new one to change "
+            "a column's kind."
+        )
+    if options.positive_class is not None:
+        wanted = Target.fit(
+            pd.Series(known.classes, dtype=object), known.task, options.positive_class
+        )
+        if wanted.classes != known.classes:
+            raise InputError(
+                f"The model was fitted with {known.classes[-1]!r} as its positive class. Leave out "
+                f"--positive-class {options.positive_class}, or train a new one."
+            )
+    return replace(known, name=main.target)
+
+
+def _retyped(fitted: Schema, options: TableOptions) -> list[str]:
+    return [
+        name
+        for name, kind in (options.columns or {}).items()
+        if name in fitted.used and kind not in ("keep", fitted[name].kind)
+    ]
+
+
+def _new_split(
+    main: LabelledTable,
+    target: Target,
+    options: TableOptions,
+    test_share: float,
+    validation_share: float,
+    seed: int,
+) -> Split:
+    return split_rows(
+        len(main.frame),
+        classes=target.encode(main.y) if target.is_classification else None,
+        class_names=target.classes,
+        groups=main.column(options.group),
+        times=main.column(options.time),
+        test_share=test_share,
+        validation_share=validation_share,
+        random_state=derive_seed(seed, 4),
+    )
+
+
+def _own_split(
+    fitted: GandalfEstimator | None, main: LabelledTable, test: LabelledTable | None
+) -> Split | None:
+    """A fitted model's record of its split. Without one, nothing in the table is held out."""
+    origin = fitted.origin_ if fitted else None
+    if origin and origin.data_sha256 == main.sha256 and len(origin.roles) == len(main.frame):
+        split = origin.split()
+        if test or len(split.test):
+            return split
+    if fitted and not test:
+        raise _nothing_held_out()
+    return None
+
+
+def _nothing_held_out() -> InputError:
+    return InputError(
+        "The model may have trained on any row of this table, so none can be called held out. "
+        "Give rows that it has never seen with --test TABLE (test= in Python)."
+    )
+
+
+def _read_test(
+    test: Any,
+    main: LabelledTable,
+    options: TableOptions,
+    features: Schema,
+    fitted: GandalfEstimator | None,
+) -> LabelledTable:
+    weight = options.sample_weight if isinstance(options.sample_weight, str) else None
+    plain = TableOptions(sample_weight=weight, id_column=options.id_column, reading=options.reading)
+    try:
+        other = read_labelled(test, main.target, plain, features)
+    except InputError as error:
+        raise InputError(f"In the test table: {error}") from None
+    trained_on = fitted.origin_.data_sha256 if fitted and fitted.origin_ else None
+    if other.sha256 in (main.sha256, trained_on):
+        raise _test_is_training()
+    return other
+
+
+def _check_test(test: Rows, target: Target, separate: bool) -> None:
+    remedy = (
+        "Give --test more rows with a target" if separate else "Raise --test-share, or add rows"
+    )
+    if len(test) < _MIN_TEST_ROWS:
+        raise InputError(
+            f"{counted(len(test), 'row')} would be held out, and a score needs "
+            f"{_MIN_TEST_ROWS}. {remedy}."
+        )
+    if not target.is_classification and test.y.min() == test.y.max():
+        raise InputError(
+            f"The target {target.name!r} is {float(test.y[0]):g} in every held-out row, so R² is "
+            f"undefined. {remedy}."
+        )
+
+
+def _check_differ(rows: Rows, test: Rows) -> None:
+    """The hashes differ when one table comes as a file and the other as a frame."""
+    if torch.equal(rows.y, test.y) and torch.equal(
+        rows.values.nan_to_num(), test.values.nan_to_num()
+    ):
+        raise _test_is_training()
+
+
+def _test_is_training() -> InputError:
+    return InputError(
+        "The test table is the table used for training, so its rows are not held out. "
+        "Give --test other rows, or leave it out."
+    )
+
+
+def opening(data: DataSummary) -> str:
+    """The choices made in reading, so that a wrong one is seen before the wait for training."""
+    lines = [
+        data.target.description + ".",
+        f"Rows: {data.train_rows:,} for training, {data.validation_rows:,} for validation and "
+        f"{data.test_rows:,} held out, split {data.split}.",
+    ]
+    if aside := [column.name for column in data.columns if not column.used]:
+        lines.append(f"Set aside: {listed(aside)}.")
+    return "\n".join(printable(f"  {line}") for line in (*lines, *data.notes))
+
+
+def about_test_table(
+    main: LabelledTable, test: LabelledTable, target: Target, options: TableOptions
+) -> tuple[str, ...]:
+    notes = [f"Test table: {note}" for note in test.notes]
+    if target.is_classification:
+        counts = np.bincount(target.encode(test.y), minlength=len(target.classes))
+        if absent := [target.classes[code] for code in np.flatnonzero(counts == 0)]:
+            notes.append(f"Test table: no row has the class {listed(absent)}, so it is not scored.")
+    if options.group in test.frame:
+        known = set(main.frame[options.group].dropna())
+        if shared := int(test.frame[options.group].isin(known).sum()):
+            notes.append(
+                f"{shared:,} test rows share their {options.group} with training rows, so scores "
+                "may be too good for new groups."
+            )
+    return tuple(notes)
+
+
+def about_reused_split(split: Split, options: TableOptions) -> tuple[str, ...]:
+    """A fitted model fixes the held-out rows, whatever split is asked for now."""
+    return tuple(
+        f"The model's own split is used again, and it was not made by {name!r}."
+        for name in (options.group, options.time)
+        if name is not None and f"({name})" not in split.description
+    )

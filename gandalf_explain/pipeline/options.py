@@ -1,0 +1,194 @@
+"""What the user asked for and how much work that means, checked before any is done."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import torch
+
+from gandalf_explain.core.cluster import Scheduler
+from gandalf_explain.core.errors import InputError, listed, unknown_name
+from gandalf_explain.data.table import ReadOptions
+from gandalf_explain.data.target import Label
+from gandalf_explain.gandalf.estimators import GandalfEstimator, load_model
+from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.gandalf.settings import Settings, check_settings
+from gandalf_explain.io.atomic import PathLike
+from gandalf_explain.tuning.search import check_tuning
+
+# Past these sizes, fewer rows are measured, so that a report's time levels off.
+_FULL_EFFORT_WEIGHTS = 500_000
+_FULL_EFFORT_OUTPUTS = 4
+_MIN_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Row counts are upper limits. `epochs` is a share of the estimator's own default."""
+
+    name: str
+    members: int = 4
+    epochs: float = 1.0
+    explained_rows: int = 2_000
+    n_samples: int = 64
+    paired_background: int = 32
+    split_rows: int = 300
+    ablation_rows: int = 2_000
+    random_orders: int = 10
+    other_removals: tuple[str, ...] = ("marginal",)
+    column_tests: bool = False
+    xgboost: dict[str, Any] = field(default_factory=dict)
+
+    def scaled_to(self, network: GandalfNetwork) -> "Effort":
+        weights = sum(parameter.numel() for parameter in network.gflu.parameters())
+        share = min(1.0, _FULL_EFFORT_WEIGHTS * network.n_members / 4 / weights)
+        per_output = min(share, _FULL_EFFORT_OUTPUTS / network.n_outputs)
+        return replace(
+            self,
+            explained_rows=max(_MIN_ROWS, int(self.explained_rows * per_output)),
+            split_rows=max(_MIN_ROWS // 4, int(self.split_rows * per_output)),
+            ablation_rows=max(_MIN_ROWS, int(self.ablation_rows * share)),
+        )
+
+
+EFFORTS = {
+    "quick": Effort(
+        "quick",
+        members=2,
+        epochs=0.3,
+        explained_rows=500,
+        n_samples=32,
+        paired_background=16,
+        split_rows=150,
+        ablation_rows=500,
+        random_orders=6,
+        other_removals=(),
+        xgboost={"learning_rate": 0.25, "rounds": 120},
+    ),
+    "default": Effort("default"),
+    "thorough": Effort(
+        "thorough",
+        explained_rows=5_000,
+        n_samples=128,
+        paired_background=64,
+        split_rows=1_000,
+        ablation_rows=3_000,
+        random_orders=20,
+        other_removals=("marginal", "conditional"),
+        column_tests=True,
+    ),
+}
+
+
+def effort_named(name: str) -> Effort:
+    if name not in EFFORTS:
+        raise unknown_name("effort", name, EFFORTS)
+    return EFFORTS[name]
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How to read, type, weigh and split the table; `explain` describes each."""
+
+    task: str | None = None
+    positive_class: Label | None = None
+    drop: Sequence[str] = ()
+    columns: Mapping[str, str] | None = None
+    group: str | None = None
+    time: str | None = None
+    test_share: float = 0.2
+    sample_weight: Any = None
+    id_column: str | None = None
+    rows: Sequence[Any] = ()
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+
+@dataclass(frozen=True)
+class Training:
+    """How to search and where to train."""
+
+    tune: int = 0
+    tune_journal: PathLike | None = None
+    scheduler: Scheduler = None
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """The user's fitted models, and the parameters of a GANDALF to train if they brought none."""
+
+    fitted: GandalfEstimator | None
+    baseline: Any
+    parameters: dict[str, Any]
+    training: Training
+
+    @property
+    def validation_share(self) -> float:
+        return float(self.parameters.get("validation_fraction", Settings.validation_fraction))
+
+
+_ROLES = ("group", "time", "id_column")
+_GROUPS = (ReadOptions, TableOptions, Training, Settings)
+_NAMES = [[f.name for f in fields(group) if f.name != "reading"] for group in _GROUPS]
+_NAMES[-1].append("class_weight")
+
+
+def sort_options(
+    model: Any, baseline: Any, options: Mapping[str, Any], device: torch.device
+) -> tuple[TableOptions, ModelRequest]:
+    """Tell the table's options from the model's. An unfitted `model` lends its parameters."""
+    model = _estimator(model, device)
+    fitted = model if hasattr(model, "predictor_") else None
+    given = {**(_lent(model) if model is not None and not fitted else {}), **options}
+    reading, table, training, parameters = (
+        {name: given.pop(name) for name in names if name in given} for names in _NAMES
+    )
+    table = {name: value for name, value in table.items() if value is not None}
+    if given:
+        raise unknown_name("option", next(iter(given)), [n for names in _NAMES for n in names])
+    if parameters.get("class_weight") is None:
+        parameters.pop("class_weight", None)
+    for name in ("drop", "rows"):
+        if isinstance(table.get(name), str | int):
+            table[name] = [table[name]]
+    # Names are text from here on, though a frame made from an array has numbers for them.
+    table |= {key: str(table[key]) for key in _ROLES if table.get(key) is not None}
+    table["drop"] = [str(name) for name in table.get("drop", ())]
+    request = ModelRequest(fitted, baseline, parameters, Training(**training))
+    _check(request)
+    return TableOptions(**table, reading=ReadOptions(**reading)), request
+
+
+def _check(request: ModelRequest) -> None:
+    settings = {name: v for name, v in request.parameters.items() if name != "class_weight"}
+    check_settings(Settings(**settings))
+    if request.training.tune:
+        check_tuning(request.training.tune)
+    asked = [*request.parameters, *(["tune"] if request.training.tune else [])]
+    if request.fitted and asked:
+        raise InputError(
+            f"The model is already fitted, so {listed(asked)} cannot apply. Leave out the "
+            "setting, or leave out the model to train a new one."
+        )
+
+
+def _estimator(model: Any, device: torch.device) -> GandalfEstimator | None:
+    if isinstance(model, str | os.PathLike):
+        return load_model(model, str(device))
+    if model is not None and not isinstance(model, GandalfEstimator):
+        raise InputError(
+            f"The model is a {type(model).__name__}. Give a GandalfClassifier, a GandalfRegressor "
+            "or a model file; an XGBoost model goes in as baseline=."
+        )
+    return model
+
+
+def _lent(model: GandalfEstimator) -> dict[str, Any]:
+    """The parameters that differ from their defaults, and the task."""
+    defaults = type(model)().get_params()
+    changed = {
+        name: value
+        for name, value in model.get_params().items()
+        if name not in ("device", "random_state", "verbose") and value != defaults[name]
+    }
+    return changed | {"task": "classification" if "class_weight" in defaults else "regression"}

@@ -1,0 +1,237 @@
+"""Predictions and attributions for a table of any length, written one chunk of rows at a time."""
+
+import warnings
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from pyarrow import parquet
+from torch import Tensor
+
+from gandalf_explain.core import cluster, progress
+from gandalf_explain.core.devices import Seed, resolve_device
+from gandalf_explain.core.errors import GandalfWarning, InputError, unknown_name
+from gandalf_explain.data.codebook import Codebook, describe_unseen
+from gandalf_explain.data.table import ReadOptions, iter_chunks, load_table
+from gandalf_explain.explainers.gradients import METHODS, Method
+from gandalf_explain.gandalf.estimators import load_model
+from gandalf_explain.gandalf.predictor import GandalfPredictor, gandalf_predictor
+from gandalf_explain.io.columnar import parquet_parts
+from gandalf_explain.io.export import check_destination, write_frames
+from gandalf_explain.io.frames import as_frame, distinct_names
+from gandalf_explain.model import log_probabilities
+
+_CHUNK_CELLS = 2**20
+# Explaining is slow on a CPU. Shorter chunks keep the progress moving and every worker busy.
+_MAX_EXPLAINED_ROWS = 4_096
+_TYPED_CELLS = 2**21
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Holds CPU tensors only, so it can be sent anywhere; `device` is resolved where it runs.
+
+    `labels` are the user's classes, in the order of their columns.
+    """
+
+    predictor: GandalfPredictor
+    labels: np.ndarray | None
+    method: Method | None
+    device: str
+
+    @property
+    def names(self) -> list[str]:
+        names = ["prediction"]
+        if self.labels is not None:
+            names += [f"probability_{label}" for label in self.labels]
+        if self.method is None:
+            return names
+        columns = self.predictor.codebook.schema.used
+        stems = ["output", "base_value", *(f"attribution_{column}" for column in columns)]
+        endings = [f"_{name}" for name in self.predictor.target.output_classes] or [""]
+        return names + [stem + ending for stem in stems for ending in endings]
+
+    @property
+    def chunk_rows(self) -> int:
+        rows = max(1, _CHUNK_CELLS // max(len(self.names), len(self.predictor.codebook.names)))
+        on_cpu = self.device == "cpu" or not torch.cuda.is_available()
+        return min(rows, _MAX_EXPLAINED_ROWS) if self.method and on_cpu else rows
+
+    def __call__(self, chunk: tuple[int, Tensor]) -> list[np.ndarray]:
+        """The columns in `names`, for a chunk's place in the table and its values."""
+        device = resolve_device(self.device)
+        predictor, first_row, values = self.predictor.to(device), chunk[0], chunk[1].to(device)
+        if self.method is None:
+            return self._predictions(predictor.exact_raw(values).cpu())
+        background = self.method.background.to(device)
+        method = replace(self.method, predictor=predictor, background=background)
+        with progress.showing(False):
+            result = method.explain(values, first_row=first_row)
+        used = [column.used for column in predictor.codebook.schema.columns]
+        parts = result.outputs, result.base_values, result.values[:, used]
+        raw, base, attributions = (part.reshape(len(values), -1) for part in parts)
+        return [*self._predictions(torch.from_numpy(raw)), *raw.T, *base.T, *attributions.T]
+
+    def _predictions(self, raw: Tensor) -> list[np.ndarray]:
+        if self.labels is None:
+            return [raw[:, 0].numpy()]
+        logs = log_probabilities(raw).numpy()[:, self.predictor.target.encode(self.labels)]
+        return [self.labels[logs.argmax(axis=1)], *np.exp(logs).T]
+
+
+@dataclass(frozen=True)
+class PredictionFile:
+    """What `predict` wrote. `notes` say how the table was read and what the attributions mean."""
+
+    path: Path
+    rows: int
+    columns: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def predict(
+    model: Any,
+    table: Any,
+    out: str | PathLike[str],
+    *,
+    attributions: bool = False,
+    background: Any = None,
+    method: str = "gradient_shap",
+    n_samples: int = 64,
+    keep_columns: Iterable[str] = (),
+    scheduler: cluster.Scheduler = None,
+    device: str | None = None,
+    random_state: Seed = 0,
+    overwrite: bool = False,
+    **read_options: Any,
+) -> PredictionFile:
+    """Write one row of predictions for each row of a table, in order, as CSV or Parquet.
+
+    `model` is a fitted estimator, a model file or a report folder. `table` is a DataFrame, a file
+    or a folder of Parquet parts; CSV and Parquet are streamed, so they may be of any length.
+    `keep_columns` are copied from it, and `read_options` are those of `read_table`.
+
+    `attributions` adds each column's contribution by `method`, "gradient_shap" or "deep_lift",
+    against `background`: training rows, or by default the summary that the model stores.
+    `scheduler` is a Dask scheduler's address or a client, whose workers then share the chunks.
+    """
+    out, options = Path(out).expanduser(), _read_options(read_options)
+    check_destination(out, filter(None, map(_path, (table, background))), overwrite)
+    if method not in METHODS:
+        raise unknown_name("attribution method", method, METHODS)
+    if background is not None and not attributions:
+        raise InputError("A background serves attributions only. Add --attributions.")
+    if _path(model):
+        model, device = load_model(model, "cpu"), device or "auto"
+    predictor = gandalf_predictor(model).to(torch.device("cpu"))
+    source = _Source(predictor.codebook, table, options, keep_columns)
+    explainer = None
+    if attributions:
+        rows = source.whole(background) if _path(background) else background
+        explainer = Method.of(predictor, method, rows, n_samples, random_state)
+        source.notes.append(_meaning(explainer, stored=background is None))
+    scorer = Scorer(predictor, getattr(model, "classes_", None), explainer, device or model.device)
+    names = distinct_names([*source.keep, *scorer.names])
+    with closing(_frames(source, scorer, names, scheduler)) as frames:
+        write_frames(out, frames)
+    if note := describe_unseen(source.unseen):
+        warnings.warn(note, GandalfWarning, stacklevel=2)
+    return PredictionFile(out, source.rows, tuple(names), tuple(source.notes))
+
+
+class _Source:
+    """A table read once. Each chunk's kept columns wait in `kept` until its results are back."""
+
+    def __init__(
+        self, codebook: Codebook, table: Any, options: ReadOptions, keep: Iterable[str]
+    ) -> None:
+        self._codebook, self._options = codebook, options
+        self._table = _path(table) or as_frame(table)
+        # Left out of the schema, a column that the model does not use is kept as it is written.
+        self._schema = codebook.schema.select(codebook.schema.used)
+        self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(map(str, keep)))
+        self.kept: deque[pd.DataFrame] = deque()
+        self.unseen: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self.rows = 0
+
+    def whole(self, other: Any) -> pd.DataFrame:
+        """The model's columns of another file."""
+        return load_table(other, self._options, schema=self._schema).frame[list(self._schema.names)]
+
+    def chunks(self, size: int) -> Iterator[tuple[int, Tensor]]:
+        """Each chunk's first row and values.
+
+        Cells are typed in slices of one size, so that what is refused does not depend on `size`.
+        """
+        for rows in self._slices(max(1, _TYPED_CELLS // len(self._codebook.names))):
+            values = self._codebook.values(rows[list(self._schema.names)])
+            self.unseen += self._codebook.unseen_counts(values)
+            kept = rows[self.keep]
+            for first in range(0, len(rows), size):
+                chunk = values[first : first + size].clone()  # A view would travel with the rest.
+                self.kept.append(kept.iloc[first : first + size])
+                yield self.rows, chunk
+                self.rows += len(chunk)
+
+    def _slices(self, size: int) -> Iterator[pd.DataFrame]:
+        table, schema = self._table, self._schema
+        if isinstance(table, Path):
+            return iter_chunks(
+                table, schema, self._options, size, carry=self.keep, notes=self.notes
+            )
+        schema.require(table.columns)
+        if absent := [name for name in self.keep if name not in table]:
+            raise unknown_name("column", absent[0], table.columns)
+        if table.empty:
+            raise InputError("The table has no rows. Pass at least one.")
+        return (table.iloc[first : first + size] for first in range(0, len(table), size))
+
+    def expected_rows(self) -> int | None:
+        """Known beforehand for a frame and for Parquet."""
+        if not isinstance(self._table, Path):
+            return len(self._table)
+        if not self._table.is_dir() and self._table.suffix.lower() not in (".parquet", ".pq"):
+            return None
+        try:
+            return sum(parquet.read_metadata(part).num_rows for part in parquet_parts(self._table))
+        except (OSError, pa.ArrowException):  # Reading it will give the reason.
+            return None
+
+
+def _frames(
+    source: _Source, scorer: Scorer, names: list[str], scheduler: cluster.Scheduler
+) -> Generator[pd.DataFrame, None, None]:
+    results = cluster.ordered_map(scorer, source.chunks(scorer.chunk_rows), scheduler)
+    with closing(results), progress.counting("Predicting rows", source.expected_rows()) as advance:
+        for scored in results:
+            kept = [cells.array for _, cells in source.kept.popleft().items()]
+            yield pd.DataFrame(dict(zip(names, [*kept, *scored], strict=True)), copy=False)
+            advance(len(scored[0]))
+
+
+def _meaning(method: Method, stored: bool) -> str:
+    kind = "stand-in rows stored with the model" if stored else "background rows"
+    return (
+        f"Attributions are by {method.name}, in {method.predictor.target.units}, against "
+        f"{len(method.background):,} {kind}."
+    )
+
+
+def _read_options(given: dict[str, Any]) -> ReadOptions:
+    known = [field.name for field in fields(ReadOptions)]
+    if unknown := sorted(given.keys() - known):
+        raise unknown_name("option", unknown[0], known)
+    return ReadOptions(**given)
+
+
+def _path(given: Any) -> Path | None:
+    return Path(given).expanduser() if isinstance(given, str | PathLike) else None

@@ -1,1 +1,0 @@
-"""Predictions and attributions for tables of any length, written to a file."""

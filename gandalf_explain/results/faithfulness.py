@@ -1,0 +1,161 @@
+"""How far rankings can be trusted: NDCG, removal curves, known truth and uncertainty."""
+
+from dataclasses import asdict, dataclass, fields
+
+import numpy as np
+import pandas as pd
+
+CHANCE_QUANTILE = 0.95
+BAND_QUANTILES = (0.05, 0.95)
+
+
+@dataclass(frozen=True)
+class NdcgEntry:
+    """NDCG@k of the `candidate` ranking, with the `reference` importance as relevance.
+
+    A random order scores `chance` on average and at most `chance_upper` in 95% of draws.
+    `p_value` is the share of random orders that score at least `value`. All four are None when
+    the reference is zero everywhere.
+    """
+
+    reference: str
+    candidate: str
+    k: int
+    value: float | None
+    chance: float | None
+    chance_upper: float | None
+    p_value: float | None
+
+
+@dataclass(frozen=True)
+class NdcgTable:
+    entries: tuple[NdcgEntry, ...]
+
+    def curve(self, reference: str, candidate: str) -> tuple[NdcgEntry, ...]:
+        """One pair's entries by rising k; empty when the pair was not scored."""
+        pair = (reference, candidate)
+        return tuple(entry for entry in self.entries if (entry.reference, entry.candidate) == pair)
+
+    def at(self, reference: str, candidate: str, k: int) -> NdcgEntry:
+        """One pair's entry at the largest cut-off that is at most `k`."""
+        return [entry for entry in self.curve(reference, candidate) if entry.k <= k][-1]
+
+    def frame(self) -> pd.DataFrame:
+        names = [field.name for field in fields(NdcgEntry)]
+        return pd.DataFrame([asdict(entry) for entry in self.entries], columns=names)
+
+
+@dataclass(frozen=True)
+class AblationCurves:
+    """The score after replacing the `removed` most (`morf`) or least (`lerf`) important columns.
+
+    `order` names the columns, most important first. `area` is the mean, over the share removed,
+    of how much better LeRF scores than MoRF, so it is positive for a good ranking in any metric.
+
+    `random_curves` is random orders × steps. Each order is followed by its reverse, so
+    `random_areas` come in pairs of opposite sign. `p_value` tests the ranking against random
+    orders, on the area that the columns' mean costs along `random_curves` predict. Without random
+    orders the two arrays are empty and it is None.
+    """
+
+    model: str
+    ranking: str
+    removal: str
+    metric: str
+    order: tuple[str, ...]
+    rows: int
+    removed: np.ndarray
+    morf: np.ndarray
+    lerf: np.ndarray
+    area: float
+    random_curves: np.ndarray
+    random_areas: np.ndarray
+    p_value: float | None
+
+    @property
+    def band(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """The 5% quantile, mean and 95% quantile of the random orders' scores at each step."""
+        if not len(self.random_curves):
+            return None
+        low, high = np.quantile(self.random_curves, BAND_QUANTILES, axis=0)
+        return low, self.random_curves.mean(axis=0), high
+
+    def frame(self) -> pd.DataFrame:
+        """One row a step."""
+        low, mean, high = self.band or (np.nan, np.nan, np.nan)
+        return pd.DataFrame(
+            {
+                "model": self.model,
+                "ranking": self.ranking,
+                "removal": self.removal,
+                "metric": self.metric,
+                "removed": self.removed,
+                "morf": self.morf,
+                "lerf": self.lerf,
+                "random_low": low,
+                "random_mean": mean,
+                "random_high": high,
+            }
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<p>Area between LeRF and MoRF: {self.area:.4g}</p>{self.frame().to_html()}"
+
+
+@dataclass(frozen=True)
+class TruthScores:
+    """Each ranking's AUC and precision at `k` for telling informative columns from noise.
+
+    A random order has an AUC of 0.5 and a precision of `chance_precision`. AUC is None when the
+    table has no noise column.
+    """
+
+    k: int
+    auc: dict[str, float | None]
+    precision: dict[str, float]
+    chance_precision: float
+
+    def frame(self) -> pd.DataFrame:
+        rows = [(name, self.auc[name], self.k, hits) for name, hits in self.precision.items()]
+        return pd.DataFrame(rows, columns=["ranking", "auc", "k", "precision"])
+
+
+@dataclass(frozen=True)
+class ImportanceUncertainty:
+    """One ranking's uncertainty. Each array has one entry a column, and ranks count from 1.
+
+    `low` to `high` and `best_rank` to `worst_rank` are 95% intervals over held-out rows, and
+    `top_share` is how often a column is among the first `top_k` when the rows are resampled.
+    Masks do not depend on rows, so they have none of these. `members` is members × columns, and
+    `member_agreement` the mean correlation between two members' importances; both need two
+    members or more.
+    """
+
+    ranking: str
+    columns: tuple[str, ...]
+    importance: np.ndarray
+    top_k: int
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+    best_rank: np.ndarray | None = None
+    worst_rank: np.ndarray | None = None
+    top_share: np.ndarray | None = None
+    members: np.ndarray | None = None
+    member_agreement: float | None = None
+
+    def frame(self) -> pd.DataFrame:
+        """One row a column, with NaN for what this ranking lacks."""
+        spread = self.members
+        measured = {
+            "importance": self.importance,
+            "low": self.low,
+            "high": self.high,
+            "rank": pd.Series(self.importance).rank(ascending=False, method="min").to_numpy(),
+            "best_rank": self.best_rank,
+            "worst_rank": self.worst_rank,
+            "top_share": self.top_share,
+            "member_min": None if spread is None else spread.min(axis=0),
+            "member_max": None if spread is None else spread.max(axis=0),
+        }
+        filled = {name: np.nan if cells is None else cells for name, cells in measured.items()}
+        return pd.DataFrame({"ranking": self.ranking, "column": self.columns, **filled})

@@ -1,0 +1,176 @@
+"""The records of a run: its training, its search for settings, its table and its versions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gandalf_explain.data.target import Target
+
+Setting = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class TrainingHistory:
+    """Losses as members × epochs. NaN marks epochs after a member stopped, or no validation.
+
+    `best_epochs` counts from 1 and names the epoch whose weights each member keeps.
+    """
+
+    loss: str
+    train: np.ndarray
+    validation: np.ndarray
+    best_epochs: tuple[int, ...]
+
+    def frame(self) -> pd.DataFrame:
+        member, epoch = np.nonzero(~np.isnan(self.train))
+        return pd.DataFrame(
+            {
+                "member": member + 1,
+                "epoch": epoch + 1,
+                "train": self.train[member, epoch],
+                "validation": self.validation[member, epoch],
+                "best": np.array(self.best_epochs)[member] == epoch + 1,
+            }
+        )
+
+
+def join_histories(histories: Sequence[TrainingHistory]) -> TrainingHistory:
+    """The record of members that were trained apart, and so may have stopped at other epochs."""
+    epochs = max(history.train.shape[1] for history in histories)
+
+    def joined(parts: list[np.ndarray]) -> np.ndarray:
+        gaps = [np.full((len(part), epochs - part.shape[1]), np.nan) for part in parts]
+        return np.block([[part, gap] for part, gap in zip(parts, gaps, strict=True)])
+
+    return TrainingHistory(
+        histories[0].loss,
+        joined([history.train for history in histories]),
+        joined([history.validation for history in histories]),
+        tuple(epoch for history in histories for epoch in history.best_epochs),
+    )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One try. `number` counts from 1, and trial 1 holds the defaults.
+
+    `state` is complete, pruned or failed. `score` is on validation rows: the last one seen for a
+    pruned trial, and None where there is none.
+    """
+
+    number: int
+    settings: dict[str, Setting]
+    score: float | None
+    state: str
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """The trials of each model, keyed "gandalf" and "xgboost".
+
+    `importance` gives each setting's share of the variation in a model's scores. A model with too
+    few complete trials to estimate it has no entry.
+    """
+
+    metric: str
+    higher_is_better: bool
+    trials: dict[str, tuple[Trial, ...]]
+    importance: dict[str, dict[str, float]]
+
+    def best_trial(self, model: str = "gandalf") -> Trial:
+        """The complete trial with the best score; of equals, the earliest."""
+        losses = self._losses(model)
+        if np.isnan(losses).all():
+            raise ValueError(f"No trial of {model} was completed, so none is the best.")
+        return self.trials[model][int(np.nanargmin(losses))]
+
+    def best_settings(self, model: str = "gandalf") -> dict[str, Setting]:
+        return dict(self.best_trial(model).settings)
+
+    def best_so_far(self, model: str = "gandalf") -> np.ndarray:
+        """The best complete score after each trial; NaN before the first."""
+        return self._sign * np.fmin.accumulate(self._losses(model))
+
+    def frame(self) -> pd.DataFrame:
+        """One row a trial, with a column for each setting."""
+        return pd.DataFrame(
+            {
+                "model": model,
+                "trial": trial.number,
+                "state": trial.state,
+                "score": np.nan if trial.score is None else trial.score,
+                "best_so_far": best,
+                "seconds": trial.seconds,
+                **trial.settings,
+            }
+            for model, trials in self.trials.items()
+            for trial, best in zip(trials, self.best_so_far(model), strict=True)
+        )
+
+    def importance_frame(self) -> pd.DataFrame:
+        rows = [(model, *item) for model, of in self.importance.items() for item in of.items()]
+        return pd.DataFrame(rows, columns=["model", "setting", "importance"])
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self.higher_is_better else 1
+
+    def _losses(self, model: str) -> np.ndarray:
+        """Scores turned so that lower is better, with NaN for trials that did not complete."""
+        scores = [t.score if t.state == "complete" else None for t in self.trials[model]]
+        return self._sign * np.array(scores, dtype=float)
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    name: str
+    kind: str
+    used: bool
+    missing: int
+    note: str
+
+
+def summarise_columns(columns: Iterable[Any], target: Target) -> tuple[ColumnSummary, ...]:
+    """What a report says of a schema's columns. The target is described apart."""
+    return tuple(
+        ColumnSummary(column.name, column.kind, column.used, column.missing, column.note)
+        for column in columns
+        if column.name != target.name
+    )
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """The table and its split. `source` is a file's name without its folder, or empty.
+
+    Scores rest on the `test_rows`, and attributions on `explained_rows` of them.
+    """
+
+    source: str
+    target: Target
+    rows: int
+    columns: tuple[ColumnSummary, ...]
+    notes: tuple[str, ...]
+    split: str
+    train_rows: int
+    validation_rows: int
+    test_rows: int
+    explained_rows: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """How the results were made. `steps` splits `seconds` by the name of each step."""
+
+    device: str
+    xgboost_device: str
+    seed: int
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    data_sha256: str
+    seconds: float
+    steps: dict[str, float] = field(default_factory=dict)

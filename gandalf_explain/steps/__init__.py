@@ -1,1 +1,0 @@
-"""The steps that `explain` runs, one module each."""
