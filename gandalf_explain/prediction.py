@@ -89,7 +89,19 @@ class Scorer:
 
 @dataclass(frozen=True)
 class PredictionFile:
-    """What `predict` wrote. `notes` say how the table was read and what the attributions mean."""
+    """What `predict` wrote.
+
+    Attributes
+    ----------
+    path : Path
+        The file.
+    rows : int
+        How many rows it holds.
+    columns : tuple of str
+        Its columns, in order.
+    notes : tuple of str
+        How the table was read, and what the attributions mean.
+    """
 
     path: Path
     rows: int
@@ -115,13 +127,51 @@ def predict(
 ) -> PredictionFile:
     """Write one row of predictions for each row of a table, in order, as CSV or Parquet.
 
-    `model` is a fitted estimator, a model file or a report folder. `table` is a DataFrame, a file
-    or a folder of Parquet parts; CSV and Parquet are streamed, so they may be of any length.
-    `keep_columns` are copied from it, and `read_options` are those of `read_table`.
+    Parameters
+    ----------
+    model : estimator or path
+        A fitted estimator, a model file or a report folder.
+    table : DataFrame or path
+        A frame, a file or a folder of Parquet parts. CSV and Parquet are streamed, so they may be
+        of any length.
+    out : str or path
+        The file to write. Its ending chooses the format.
+    attributions : bool, default False
+        Add each column's contribution to each prediction.
+    background : DataFrame or path, optional
+        Training rows that attributions are measured against. By default the summary of them that
+        the model stores.
+    method : {"gradient_shap", "deep_lift"}
+        How attributions are computed.
+    n_samples : int, default 64
+        Background samples for each explained row.
+    keep_columns : iterable of str
+        Columns to copy from the table, such as its key.
+    scheduler : str or distributed.Client, optional
+        A Dask scheduler, whose workers then share the chunks of rows.
+    device : str, optional
+        "auto", "cpu" or a CUDA device. By default the estimator's own, and "auto" for a file.
+    random_state : int, RandomState or None, default 0
+        Fixes the attributions' samples.
+    overwrite : bool, default False
+        Replace `out` if it exists.
+    **read_options
+        The options of `read_table`.
 
-    `attributions` adds each column's contribution by `method`, "gradient_shap" or "deep_lift",
-    against `background`: training rows, or by default the summary that the model stores.
-    `scheduler` is a Dask scheduler's address or a client, whose workers then share the chunks.
+    Returns
+    -------
+    PredictionFile
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import gandalf_explain as ge
+    >>> X, y, _ = ge.make_synthetic(n_rows=100, random_state=0)
+    >>> model = ge.GandalfRegressor(n_members=1, max_epochs=1, random_state=0).fit(X, y)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     written = predict(model, X, f"{folder}/predictions.csv", keep_columns=["x1"])
+    >>> written.rows, written.columns
+    (100, ('x1', 'prediction'))
     """
     out, options = Path(out).expanduser(), _read_options(read_options)
     check_destination(out, filter(None, map(_path, (table, background))), overwrite)

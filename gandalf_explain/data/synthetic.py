@@ -72,9 +72,20 @@ KINDS = tuple(_FORMULAS)
 class Truth:
     """What a synthetic target depends on.
 
-    `weights` has one entry for each term of the kind's formula, and `signal` is their sum before
-    noise. `copies` maps each duplicate to the informative column it repeats. Where relevance
-    differs by row, `row_relevance` marks the cells that count.
+    Attributes
+    ----------
+    kind : str
+        The kind of table, as given to `make_synthetic`.
+    informative, noise : tuple of str
+        The columns that the target's formula reads, and those that it does not.
+    weights : tuple of float
+        One for each term of the formula.
+    copies : dict
+        Maps each duplicate to the informative column that it repeats.
+    signal : ndarray of shape (rows,)
+        The weighted sum of the terms, before noise.
+    row_relevance : DataFrame or None
+        Marks the cells that count, where that differs by row.
     """
 
     kind: str
@@ -87,9 +98,11 @@ class Truth:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of all columns, in the table's order."""
         return (*self.informative, *self.noise, *self.copies)
 
     def frame(self) -> pd.DataFrame:
+        """Return one row a column, with its name and its role."""
         roles = dict.fromkeys(self.informative, "informative") | dict.fromkeys(self.noise, "noise")
         roles |= {copy: f"copy of {source}" for copy, source in self.copies.items()}
         return pd.DataFrame(roles.items(), columns=["column", "role"])
@@ -108,16 +121,44 @@ def make_synthetic(
     table: Any = None,
     random_state: Seed = None,
 ) -> tuple[pd.DataFrame, pd.Series, Truth]:
-    """Make a table `X`, its target `y`, and the truth. The informative columns come first.
+    """Make a table whose informative columns are known.
 
-    `kind` is one of linear, quadratic, interactions, xor, row_dependent, correlated, duplicated,
-    categories and planted. `noise` is relative to the signal's standard deviation, and
-    classification cuts the noisy signal at its median.
+    Parameters
+    ----------
+    kind : str, default "linear"
+        One of linear, quadratic, interactions, xor, row_dependent, correlated, duplicated,
+        categories and planted.
+    n_informative, n_noise : int, default 4
+        How many columns the target depends on, and how many it does not.
+    n_rows : int, default 10000
+        A planted table has at most as many rows as its source.
+    task : {"regression", "classification"}
+        Classification cuts the noisy signal at its median.
+    noise : float, default 0.1
+        The target's noise, relative to the signal's standard deviation.
+    categorical_share : float, optional
+        The share of the informative and of the noise columns that become categories. By default
+        half for "categories", otherwise none.
+    correlation : float, optional
+        Of each noise column with one informative column. By default 0.8 for "correlated",
+        otherwise 0.
+    table : DataFrame or path, optional
+        Where "planted" takes its columns from. By default scikit-learn's breast-cancer table.
+    random_state : int, RandomState or None
+        Fixes the table and the target.
 
-    `categorical_share` of the informative and of the noise columns become categories (half for
-    `categories`, otherwise none). Each noise column has `correlation` with one informative column
-    (0.8 for `correlated`, otherwise 0). `planted` takes its columns from `table`, a DataFrame or
-    a path, or from scikit-learn's breast-cancer table, and has at most as many rows as that.
+    Returns
+    -------
+    X : DataFrame
+        The informative columns come first.
+    y : Series
+    truth : Truth
+
+    Examples
+    --------
+    >>> X, y, truth = make_synthetic("xor", n_informative=2, n_noise=1, n_rows=100, random_state=0)
+    >>> X.shape, truth.informative, truth.noise
+    ((100, 3), ('x1', 'x2'), ('x3',))
     """
     _check_choices(kind, task, table, categorical_share, correlation)
     formula = _FORMULAS[kind]

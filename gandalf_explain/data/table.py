@@ -46,11 +46,32 @@ def read_table(
 ) -> pd.DataFrame:
     """Read CSV, a workbook, Parquet, Feather, JSON Lines or ARFF as a typed DataFrame.
 
-    Numbers are float64, dates are timestamps and categories are categoricals of text. Identifiers
-    and free text stay strings. `frame.attrs["notes"]` says what was skipped or assumed.
+    Parameters
+    ----------
+    path : str or path
+        A file, which may be compressed, or a folder of Parquet parts.
+    kinds : mapping, optional
+        Overrules the type of some columns with "numeric", "categorical", "date" or "keep" (use it
+        although it looks like an identifier or free text).
+    **options
+        `sheet`, `separator`, `decimal`, `encoding`, `header_row` and `date_order` settle an
+        ambiguous file. Whatever is left out is detected.
 
-    `kinds` maps columns to `numeric`, `categorical`, `date` or `keep`. The options `sheet`,
-    `separator`, `decimal`, `encoding`, `header_row` and `date_order` settle an ambiguous file.
+    Returns
+    -------
+    DataFrame
+        Numbers are float64, dates are timestamps and categories are categoricals of text.
+        Identifiers and free text stay strings. `attrs["notes"]` says what was skipped or assumed.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "prices.csv")
+    ...     _ = path.write_text("shop;price\\nnorth;1,5\\nsouth;2,25\\n")
+    ...     table = read_table(path)
+    >>> table["price"].tolist()
+    [1.5, 2.25]
     """
     known = [field.name for field in fields(ReadOptions)]
     if unknown := sorted(options.keys() - known):
