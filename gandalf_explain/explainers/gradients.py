@@ -45,11 +45,38 @@ def gradient_shap(
     random_state: Seed = None,
     engine: str = "native",
 ) -> Attributions:
-    """The mean of (x − b) ⊙ ∇f(b + α(x − b)) over background rows b and α in [0, 1].
+    """Attribute a GANDALF's raw output to the columns with GradientSHAP.
 
-    f is the raw output: the target in its units, the positive class's log-odds, or one centred
-    logit a class. `background` should be training rows; at most 10,000 are drawn from it, and
-    without it the model's stored summary serves. `engine="captum"` runs Captum's `GradientShap`.
+    The values are the mean of (x − b) ⊙ ∇f(b + α(x − b)) over background rows b and α in [0, 1].
+    f is the target in its units, the positive class's log-odds, or one centred logit a class.
+
+    Parameters
+    ----------
+    model : GandalfClassifier or GandalfRegressor
+        A fitted estimator.
+    X : DataFrame or array
+        The rows to explain.
+    background : DataFrame or array, optional
+        Training rows, of which at most 10,000 are drawn; by default the model's stored summary.
+    n_samples : int, default 64
+        Draws of b and α for each row.
+    random_state : int or generator, optional
+        The seed of those draws.
+    engine : {"native", "captum"}, default "native"
+        "captum" runs Captum's `GradientShap`.
+
+    Returns
+    -------
+    Attributions
+        Rows × columns (× classes), with standard errors.
+
+    Examples
+    --------
+    >>> import gandalf_explain as ge
+    >>> X, y, _ = ge.make_synthetic("linear", n_rows=300, random_state=0)
+    >>> model = ge.GandalfRegressor(n_members=2, max_epochs=5, random_state=0).fit(X, y)
+    >>> ge.gradient_shap(model, X[:10], X, random_state=0).values.shape
+    (10, 8)
     """
     method = Method.of(model, "gradient_shap", background, n_samples, random_state)
     return method.explain(as_table(model, X), engine)
@@ -63,11 +90,36 @@ def deep_lift(
     random_state: Seed = 0,
     engine: str = "native",
 ) -> Attributions:
-    """DeepLIFT with a rule for products, averaged over the background rows.
+    """Attribute a GANDALF's raw output to the columns with DeepLIFT.
 
-    The values add up to the output minus its mean over the background. Time grows with the
-    background: 32 to 100 rows are usual, and `random_state` draws 1,024 from a larger one.
-    `engine="captum"` runs Captum's `DeepLiftShap`, which has no product rule and misses that sum.
+    It has a rule for products, so the values add up to the output minus the background's mean.
+
+    Parameters
+    ----------
+    model : GandalfClassifier or GandalfRegressor
+        A fitted estimator.
+    X : DataFrame or array
+        The rows to explain.
+    background : DataFrame or array, optional
+        Training rows; by default the model's stored summary. Time grows with their number, and
+        32 to 100 are usual.
+    random_state : int or generator, default 0
+        Draws 1,024 rows from a larger background.
+    engine : {"native", "captum"}, default "native"
+        "captum" runs Captum's `DeepLiftShap`, which has no product rule and misses that sum.
+
+    Returns
+    -------
+    Attributions
+        Rows × columns (× classes).
+
+    Examples
+    --------
+    >>> import gandalf_explain as ge
+    >>> X, y, _ = ge.make_synthetic("linear", n_rows=300, random_state=0)
+    >>> model = ge.GandalfRegressor(n_members=2, max_epochs=5, random_state=0).fit(X, y)
+    >>> ge.deep_lift(model, X[:10], X[:32]).completeness_error() < 1e-4
+    True
     """
     method = Method.of(model, "deep_lift", background, 1, random_state)
     return method.explain(as_table(model, X), engine)

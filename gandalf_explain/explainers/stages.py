@@ -15,7 +15,26 @@ from gandalf_explain.results.attributions import StageMasks, StageSplit
 
 
 def stage_masks(model: Any) -> StageMasks:
-    """Members × stages × columns, computed with the learned t."""
+    """Read each stage's mask over the columns.
+
+    Parameters
+    ----------
+    model : GandalfClassifier or GandalfRegressor
+        A fitted estimator.
+
+    Returns
+    -------
+    StageMasks
+        Members × stages × columns, computed with the learned t.
+
+    Examples
+    --------
+    >>> import gandalf_explain as ge
+    >>> X, y, _ = ge.make_synthetic("linear", n_rows=300, random_state=0)
+    >>> model = ge.GandalfRegressor(n_members=2, max_epochs=5, random_state=0).fit(X, y)
+    >>> ge.stage_masks(model).shape
+    (2, 6, 8)
+    """
     predictor = gandalf_predictor(model)
     masks = predictor.column_masks().cpu().numpy()
     return StageMasks(masks, predictor.codebook.names, predictor.network.gflu.masking)
@@ -31,9 +50,29 @@ def stage_split(
     random_state: Seed = 0,
     keep_values: bool = True,
 ) -> StageSplit:
-    """Split `deep_lift` or `gradient_shap`, called with the same arguments, by stage and path.
+    """Split `deep_lift` or `gradient_shap` exactly, by stage and path.
 
-    `keep_values=False` keeps only mean magnitudes, so that memory does not grow with the rows.
+    Parameters
+    ----------
+    model : GandalfClassifier or GandalfRegressor
+        A fitted estimator.
+    X : DataFrame or array
+        The rows to explain.
+    background : DataFrame or array, optional
+        Training rows; by default the model's stored summary.
+    method : {"deep_lift", "gradient_shap"}, default "deep_lift"
+        The attribution to split. With the same arguments, the parts add up to it.
+    n_samples : int, default 64
+        GradientSHAP's draws for each row.
+    random_state : int or generator, default 0
+        The method's seed.
+    keep_values : bool, default True
+        If false, keep only mean magnitudes, so that memory does not grow with the rows.
+
+    Returns
+    -------
+    StageSplit
+        The parts, and the share of them that passes through a mask.
     """
     settled = Method.of(model, method, background, n_samples, random_state)
     predictor, gflu = settled.predictor, settled.predictor.network.gflu

@@ -53,9 +53,24 @@ class GandalfEstimator(Settings, BaseEstimator):
     ) -> Self:
         """Train on a table of numbers, categories, dates and missing cells.
 
-        `validation` is `(X, y)` or `(X, y, sample_weight)`. Without it, early stopping sets
-        `validation_fraction` of the rows aside. `scheduler` is a Dask scheduler's address or a
-        client, whose workers then share the members.
+        Parameters
+        ----------
+        X : DataFrame or array
+            The rows, as they are: no encoding or scaling is needed.
+        y : array-like
+            One label or quantity a row.
+        sample_weight : array-like, optional
+            One weight a row. A row of weight zero is as if absent.
+        validation : tuple, optional
+            `(X, y)` or `(X, y, sample_weight)`: the rows that choose when to stop. Without it,
+            early stopping sets `validation_fraction` of the rows aside.
+        scheduler : str or Client, optional
+            A Dask scheduler's address or a client, whose workers then share the members.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         check_settings(self)
         seed = resolve_seed(self.random_state)
@@ -175,12 +190,29 @@ class GandalfEstimator(Settings, BaseEstimator):
         return names[self.predictor_.network_columns.cpu().numpy()]
 
     def network_inputs(self, X: Any) -> Tensor:
-        """A table as the continuous rows × inputs tensor that `network_` takes."""
+        """Turn a table into the continuous tensor that `network_` takes.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        Tensor
+            Rows × inputs. `network_columns_` names the column behind each input.
+        """
         values = self._values(X)
         return self.network_.embed(self.predictor_.encode(values)).detach()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file, which holds no pickle and no training rows; see `load_model`."""
+        """Write a model file, which holds no pickle and no training rows.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, which `load_model` opens.
+        """
 
         check_is_fitted(self)
         dtype = self.classes_.dtype.name if hasattr(self, "classes_") else None
@@ -216,32 +248,76 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
 
     Parameters
     ----------
-    n_stages : gated stages, each with its own feature mask.
-    n_members : independent networks, trained together.
-    masking : "gates" is the paper's wiring; with "all", a column whose masks are zero is unused.
-    max_epochs, batch_size : `None` chooses them from the number of rows.
-    early_stopping : keep each member's best epoch on validation rows. If false, all rows train
-        for exactly `max_epochs`.
-    validation_fraction : the share of rows set aside for that.
-    patience : epochs without improvement before a member stops; `None` is a third of all.
-    learning_rate, weight_decay : AdamW's, for the weights. Masks have their own rate and no decay.
-    dropout : the share of the state dropped after each stage.
-    init_sparsity : the share of inputs that each mask starts without; "all" starts with every one.
-    learn_t : whether t-softmax's t is learned or frozen.
-    hidden_width : the state's width; `None` follows the number of inputs.
-    head : the widths of the ReLU layers that read the last state.
-    mask_function : "t-softmax", "softmax", "entmax" or "sparsemax".
-    mask_init : "beta" or "normal".
-    mask_noise : under `masking="all"`, the training noise that makes masks go where they matter.
-    number_transform : "robust" (median, IQR and a smooth clip), "quantile" or "standard".
-    category_encoding : "embedding", or "target" for cross-fitted target means.
-    mixed_precision : train the stages in bfloat16, meant for large tables on a GPU.
-    columns : overrules typing, by name: "numeric", "categorical", "date" or "keep".
-    device : "auto", "cpu", "cuda" or "cuda:N".
-    random_state : the seed. Global generators are never used.
-    verbose : show a progress bar when training lasts long enough to need one.
-    class_weight : "balanced" or a weight for each label.
-    positive_class : of two classes, the one whose log-odds are explained; by default the last.
+    n_stages : int, default 6
+        Gated stages, each with its own feature mask.
+    n_members : int, default 4
+        Independent networks, trained together.
+    masking : {"gates", "all"}, default "gates"
+        "gates" is the paper's wiring. With "all", a column whose masks are zero is unused.
+    max_epochs, batch_size : int, optional
+        By default they follow the number of rows.
+    early_stopping : bool, default True
+        Keep each member's best epoch on validation rows. If false, all rows train for exactly
+        `max_epochs`.
+    validation_fraction : float, default 0.15
+        The share of rows set aside for that.
+    patience : int, optional
+        Epochs without improvement before a member stops; by default a third of all.
+    learning_rate, weight_decay : float, default 0.01 and 0.1
+        AdamW's, for the weights. Masks have their own rate and no decay.
+    dropout : float, default 0
+        The share of the state dropped after each stage.
+    init_sparsity : float, default 0.3
+        The share of inputs that each mask starts without. Under "all", every input starts open.
+    learn_t : bool, default True
+        Whether t-softmax's t is learned or frozen.
+    hidden_width : int, optional
+        The state's width; by default it follows the number of inputs.
+    head : sequence of int, default (32, 16)
+        The widths of the ReLU layers that read the last state.
+    mask_function : {"t-softmax", "softmax", "entmax", "sparsemax"}, default "t-softmax"
+        What turns a stage's scores into its mask.
+    mask_init : {"beta", "normal"}, default "beta"
+        The distribution of the first scores.
+    mask_noise : float, default 3
+        Under "all", the training noise that makes masks go where they matter.
+    number_transform : {"robust", "quantile", "standard"}, default "robust"
+        How numbers are scaled; "robust" is by median and IQR, with a smooth clip.
+    category_encoding : {"embedding", "target"}, default "embedding"
+        Learned numbers for each level, or cross-fitted target means.
+    mixed_precision : bool, default False
+        Train the stages in bfloat16, meant for large tables on a GPU.
+    columns : dict, optional
+        Overrules typing, by name: "numeric", "categorical", "date" or "keep".
+    device : str, default "auto"
+        "auto", "cpu", "cuda" or "cuda:N".
+    random_state : int or generator, optional
+        The seed. Global generators are never used.
+    verbose : bool, default True
+        Show a progress bar when training lasts long enough to need one.
+    class_weight : dict or "balanced", optional
+        A weight for each label.
+    positive_class : label, optional
+        Of two classes, the one whose log-odds are explained; by default the last.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of `predict_proba`'s columns.
+    feature_importances_ : ndarray
+        Each column's share of the masks.
+    history_ : TrainingHistory
+        Each member's losses by epoch.
+    network_ : GandalfNetwork
+        The PyTorch module.
+
+    Examples
+    --------
+    >>> import gandalf_explain as ge
+    >>> X, y, _ = ge.make_synthetic("linear", n_rows=300, random_state=0)
+    >>> model = ge.GandalfClassifier(n_members=2, max_epochs=5, random_state=0).fit(X, y > 0)
+    >>> model.predict_proba(X).shape
+    (300, 2)
     """
 
     class_weight: Mapping[Any, float] | str | None = None
@@ -256,36 +332,120 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
         return Target.fit(y, "classification", self.positive_class)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Rows × classes, in the order of `classes_`."""
+        """Predict the logarithm of each class's probability.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray
+            Rows × classes, in the order of `classes_`.
+        """
         logs = log_probabilities(self._raw(X)).cpu().numpy()
         return logs[:, self.predictor_.target.encode(self.classes_)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows × classes, in the order of `classes_`."""
+        """Predict each class's probability.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray
+            Rows × classes, in the order of `classes_`.
+        """
         return np.exp(self.predict_log_proba(X))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log-odds of `classes_[1]`, or one centred logit a class."""
+        """Predict logits.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray
+            The log-odds of `classes_[1]`, or from three classes up one centred logit a class.
+        """
         logs = self.predict_log_proba(X)
         if logs.shape[1] == 2:
             return logs[:, 1] - logs[:, 0]
         return logs - logs.mean(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predict the most probable class.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray
+            One of `classes_` for each row.
+        """
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GandalfRegressor(RegressorMixin, GandalfEstimator):
-    """GANDALF for a quantity. It has `GandalfClassifier`'s parameters, less those about classes."""
+    """GANDALF for a quantity: the mean of several members' predictions.
+
+    Parameters
+    ----------
+    **parameters
+        Those of `GandalfClassifier`, less `class_weight` and `positive_class`.
+
+    Examples
+    --------
+    >>> import gandalf_explain as ge
+    >>> X, y, _ = ge.make_synthetic("linear", n_rows=300, random_state=0)
+    >>> model = ge.GandalfRegressor(n_members=2, max_epochs=5, random_state=0).fit(X, y)
+    >>> model.predict(X).shape
+    (300,)
+    """
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predict the quantity.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray
+            One number a row, in the target's units.
+        """
         return self._raw(X)[:, 0].cpu().numpy()
 
 
 def load_model(path: str | os.PathLike[str], device: str = "auto") -> GandalfEstimator:
-    """Open a model file, or the one in a report folder, on any device."""
+    """Open a model file, or the one in a report folder.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `save` wrote, or a report's folder.
+    device : str, default "auto"
+        "auto", "cpu", "cuda" or "cuda:N", whichever the model was trained on.
+
+    Returns
+    -------
+    GandalfClassifier or GandalfRegressor
+        The fitted estimator.
+    """
     where = resolve_device(device)
 
     def build(saved: SavedModel) -> GandalfEstimator:

@@ -57,15 +57,33 @@ def apply_each(weight: Tensor, x: Tensor) -> Tensor:
 
 
 class GFLU(nn.Module):
-    """Stages of gated units: (rows, inputs) or (rows, members, inputs) → (rows, members, hidden).
+    """Stages of gated feature learning units, for several members at once.
 
-    With `masking="gates"`, the paper's wiring, a stage's mask feeds its two gates only, and the
-    state starts as x: padded with zeros if the state is wider, projected if it is narrower.
-    With `masking="all"` the state starts at zero, and a stage sees nothing but
-    inputs · mask ⊙ x, to which training adds Gaussian noise of standard deviation `noise`.
+    Maps (rows, inputs) or (rows, members, inputs) to (rows, members, hidden). Weights are
+    members × stages × out × in. The gates' outputs are the update gate, then the reset gate.
 
-    Weights are members × stages × out × in. The gates' outputs are the update gate, then the reset
-    gate.
+    Parameters
+    ----------
+    n_inputs, n_stages, n_members : int
+        The numbers of inputs, of gated stages and of independent networks.
+    hidden_width : int, optional
+        The state's width; by default the number of inputs, up to 64.
+    init_sparsity, learn_t, dropout, mask_function, mask_init
+        As in `GandalfClassifier`.
+    masking : {"gates", "all"}, default "gates"
+        With "gates", the paper's wiring, a stage's mask feeds its two gates only, and the state
+        starts as x: padded with zeros if the state is wider, projected if it is narrower. With
+        "all" the state starts at zero, and a stage sees nothing but inputs · mask ⊙ x.
+    noise : float, default 1
+        Under "all", the standard deviation of the noise that training adds to what a stage sees.
+    random_state : int, optional
+        The seed of the first weights; by default they follow `torch.manual_seed`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> GFLU(5, n_stages=3, n_members=2)(torch.zeros(10, 5)).shape
+    torch.Size([10, 2, 5])
     """
 
     def __init__(

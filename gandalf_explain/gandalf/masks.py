@@ -11,7 +11,26 @@ _OPEN_SHARE = 0.85
 
 
 def t_softmax(scores: Tensor, t: Tensor | float) -> Tensor:
-    """A softmax over the last axis that is exactly zero from `t` below the top score down."""
+    """Compute a softmax that is exactly zero from `t` below the top score down.
+
+    Parameters
+    ----------
+    scores : Tensor
+        The softmax is over the last axis.
+    t : Tensor or float
+        Above zero. The smaller it is, the fewer entries stay.
+
+    Returns
+    -------
+    Tensor
+        Shaped like `scores`, and adding up to one along the last axis.
+
+    Examples
+    --------
+    >>> import torch
+    >>> t_softmax(torch.tensor([0.0, 2.0, 2.0]), 1.0).tolist()
+    [0.0, 0.5, 0.5]
+    """
     below_top = scores - scores.amax(dim=-1, keepdim=True)
     weights = (below_top + t).relu() * below_top.exp()
     return weights / weights.sum(dim=-1, keepdim=True)

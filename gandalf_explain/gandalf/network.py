@@ -88,11 +88,35 @@ class MemberLinear(nn.Module):
 
 
 class GandalfNetwork(nn.Module):
-    """(rows, inputs) → (rows, outputs): the mean of the members' raw outputs.
+    """The whole GANDALF as a module: (rows, inputs) → (rows, outputs), the members' mean.
 
     The inputs are continuous, so any gradient method applies: first the numbers, which members
-    share, then each member's embedded categories in turn. `embed` builds them. Several outputs are
-    centred logits. `categories` holds (slots, width) for each; other options go to `GFLU`.
+    share, then each member's embedded categories in turn. `embed` builds them.
+
+    Parameters
+    ----------
+    n_numbers : int
+        The number of numeric inputs.
+    n_outputs : int, default 1
+        Several outputs are centred logits.
+    categories : sequence of (int, int)
+        The number of slots and the embedding's width, for each category.
+    n_members : int, default 1
+        Independent networks.
+    head : sequence of int, default (32, 16)
+        The widths of the ReLU layers that read the last state.
+    output_scale, output_offset : float
+        Bring the outputs to the target's units.
+    random_state : int, optional
+        The seed of the first weights; by default they follow `torch.manual_seed`.
+    **gflu_options
+        Passed to `GFLU`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> GandalfNetwork(5, n_outputs=3)(torch.zeros(10, 5)).shape
+    torch.Size([10, 3])
     """
 
     def __init__(

@@ -44,16 +44,38 @@ def tune(
     parallel: int = 4,
     scheduler: Scheduler = None,
 ) -> TuningResult:
-    """Search stages, dropout, initial sparsity, learning rate and weight decay with Optuna.
+    """Search for good settings with Optuna.
 
     Trial 1 is the estimator as given, the next ten are random, and the rest come from TPE. Trials
-    are scored by log loss or R² on `validation`, or on the rows that `fit` would set aside. The
-    estimator is not changed: go on with `estimator.set_params(**result.best_settings()).fit(X, y)`.
+    are scored by log loss or R² on validation rows. The estimator is not changed: go on with
+    `estimator.set_params(**result.best_settings()).fit(X, y)`.
 
-    `fixed` names settings to keep. `baseline` gives XGBoost the same number of trials. `journal`
-    is a file that keeps finished trials, from which the same call resumes; with it, an estimator
-    without a `random_state` gets the seed 0. `parallel` trials are proposed at a time, and a Dask
-    `scheduler` runs them side by side, which does not change the result.
+    Parameters
+    ----------
+    estimator : GandalfClassifier or GandalfRegressor
+        Gives the first trial, the seed, the device and the settings that are not searched.
+    X, y, sample_weight
+        As in `fit`.
+    trials : int, default 30
+        Trials for each model, the first one included.
+    validation : tuple, optional
+        `(X, y)` or `(X, y, sample_weight)`; by default `validation_fraction` of the rows.
+    fixed : collection of str
+        Settings to keep as the estimator has them.
+    baseline : bool, default False
+        Give XGBoost the same number of trials.
+    journal : str or path, optional
+        A file that keeps finished trials, from which the same call resumes. With it, an estimator
+        without a `random_state` gets the seed 0.
+    parallel : int, default 4
+        Trials proposed at a time.
+    scheduler : str or Client, optional
+        A Dask scheduler that runs them side by side, which does not change the result.
+
+    Returns
+    -------
+    TuningResult
+        Every trial, the best settings, and how much each setting mattered.
     """
     check_tuning(trials)
     _check_estimator(estimator)
