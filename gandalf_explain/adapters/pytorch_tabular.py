@@ -31,11 +31,22 @@ _T_OF_SOFTMAX = 1e12
 
 
 def from_pytorch_tabular(model: Any, device: str = "auto") -> GandalfEstimator:
-    """A fitted `GandalfClassifier` or `GandalfRegressor` that predicts as a `TabularModel` does.
+    """Turn a GANDALF that pytorch_tabular trained into an estimator, without retraining.
 
-    The model must be a trained GANDALF with that library's default preprocessing and a ReLU head;
-    anything else is refused by name. The columns are its continuous ones, then its categorical
-    ones. A missing number, for which the original predicts NaN, counts as the training mean.
+    Parameters
+    ----------
+    model : pytorch_tabular.TabularModel
+        A trained GANDALF with that library's default preprocessing and a ReLU head. Anything else
+        is refused by name. It is left unchanged.
+    device : str, default "auto"
+        "auto", "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    GandalfClassifier or GandalfRegressor
+        A fitted estimator that predicts as `model` does. Its columns are the continuous ones, then
+        the categorical ones. A missing number, for which the original predicts NaN, counts as the
+        training mean.
     """
     _check_supported(model)
     data, original = model.datamodule, model.model
