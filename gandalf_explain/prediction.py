@@ -24,9 +24,9 @@ from gandalf_explain.data.table import ReadOptions, iter_chunks, load_table
 from gandalf_explain.explainers.gradients import METHODS, Method
 from gandalf_explain.gandalf.estimators import load_model
 from gandalf_explain.gandalf.predictor import GandalfPredictor, gandalf_predictor
-from gandalf_explain.io.columnar import parquet_parts
 from gandalf_explain.io.export import check_destination, write_frames
 from gandalf_explain.io.frames import as_frame, distinct_names
+from gandalf_explain.io.structured import parquet_parts
 from gandalf_explain.model import log_probabilities
 
 _CHUNK_CELLS = 2**20

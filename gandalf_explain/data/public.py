@@ -1,4 +1,8 @@
-"""The paper's benchmark tables, from OpenML or from a local folder."""
+"""The paper's benchmark tables, from OpenML or from a local folder.
+
+scikit-learn's `fetch_openml` is not used: it cannot be pointed at another server, waits without a
+time limit, and does not hand over the file, whose hash names the table in a study's cache.
+"""
 
 import hashlib
 import json
@@ -65,7 +69,19 @@ TABLES = {
 
 @dataclass(frozen=True)
 class PublicTable:
-    """Typed columns and the target, in the file's row order, with the file's hash."""
+    """A public table, typed and in the file's row order.
+
+    Attributes
+    ----------
+    name : str
+        The table's name, or its OpenML id if it is not one of the paper's.
+    X : pandas.DataFrame
+        The features, without the row ids and the columns that OpenML marks as ignored.
+    y : pandas.Series
+        The target.
+    sha256 : str
+        The hash of the file that was read.
+    """
 
     name: str
     X: pd.DataFrame
@@ -82,9 +98,33 @@ def load_public(
 ) -> PublicTable:
     """Load one of the paper's tables by name, or any OpenML table by id.
 
-    With `folder`, nothing is fetched: the table is the file of its name there, such as
-    `pol.csv.gz`, and the target is its last column. Otherwise it is downloaded once into `cache`,
-    by default `~/.cache/gandalf-explain`.
+    Parameters
+    ----------
+    table : str or int
+        A name such as ``"pol"``, or an OpenML id.
+    folder : path, optional
+        Read the file of that name here, such as ``pol.csv.gz``, and fetch nothing. The target is
+        the file's last column.
+    cache : path, optional
+        Where a download is kept, so that it is fetched once. By default
+        ``~/.cache/gandalf-explain``.
+    server : str, optional
+        The address of an OpenML server.
+
+    Returns
+    -------
+    PublicTable
+        The features `X`, the target `y`, the `name` and the file's `sha256`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import gandalf_explain as ge
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = pathlib.Path(folder, "pol.csv").write_text("f5,f6,label\\n1.5,2,P\\n3,4.5,N\\n")
+    ...     table = ge.load_public("pol", folder)
+    >>> list(table.X), list(table.y)
+    (['f5', 'f6'], ['P', 'N'])
     """
     name, entry = _look_up(table)
     if folder is not None:

@@ -13,7 +13,14 @@ import pyarrow.compute as pc
 
 from gandalf_explain.core.errors import counted
 from gandalf_explain.io.cells import BLANKS, MISSING_WORDS, among, matching
-from gandalf_explain.io.dialect import Dialect, find_dialect, read_lines, text_blocks, usual_width
+from gandalf_explain.io.dialect import (
+    Dialect,
+    find_dialect,
+    open_text,
+    read_lines,
+    text_blocks,
+    usual_width,
+)
 from gandalf_explain.io.header import (
     MAX_FOOTER_ROWS,
     SAMPLED_ROWS,
@@ -27,7 +34,6 @@ from gandalf_explain.io.header import (
 from gandalf_explain.io.limits import MAX_CELL_BYTES, check_cell, check_cells, check_columns
 from gandalf_explain.io.numbers import UNSETTLED
 from gandalf_explain.io.options import Locale, Reading, unshown_decimal
-from gandalf_explain.io.streams import open_text
 
 _SAMPLED_CHARACTERS = 2**20
 _SAMPLED_CELLS = 50_000

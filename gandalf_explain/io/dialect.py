@@ -1,6 +1,8 @@
-"""How a text file separates and quotes its cells, and its rows as blocks of text.
+"""How a text file encodes, separates and quotes its cells, and its rows as blocks of text.
 
-Arrow parses a regular block. Any other goes to Python's reader, which can say what is wrong where.
+charset-normalizer names the encoding. Arrow parses a regular block, and Python's `csv` any other:
+Arrow cannot fill a short row, and pandas fills it without a word. `csv.Sniffer`, which pandas uses,
+is misled by titles and decimal commas and never reports a tie, so the separator is chosen here.
 """
 
 import csv
@@ -11,16 +13,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import TextIO
 
 import pyarrow as pa
+from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 
 from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.io.header import Row, is_value
-from gandalf_explain.io.limits import MAX_CELL_BYTES, check_cell
+from gandalf_explain.io.limits import CHUNK_BYTES, MAX_CELL_BYTES, check_cell
 from gandalf_explain.io.options import Reading
 
+# The likeliest first, since a few words fit several code pages equally well.
+_ENCODINGS = [
+    *("utf_8", "cp1252", "cp1250", "cp1251", "cp1253", "cp1256", "cp874", "cp932", "gb18030"),
+    *("cp949", "big5", "utf_16", "utf_32", "utf_16_le", "utf_16_be"),
+]
+_CONTROLS = re.compile(r"[\x01-\x08\x0e-\x19]")
 _SEPARATORS = ",;\t|"
 _ANY_SEPARATOR = re.compile(r"[;\t|\"]|,(?! )")
 _ESCAPED_QUOTE = re.compile(r'\\"[^,;\t|\n"]')
@@ -32,6 +42,52 @@ _LONGEST_LINE = 16 * MAX_CELL_BYTES
 _CHARACTERS_PER_COLUMN = 2**14
 # Arrow reserves addresses for the whole block once a column, which a memory cap counts.
 _MAX_RESERVED_BYTES = 2**30
+
+
+def open_text(path: Path, reading: Reading) -> TextIO:
+    """The file as text with `\\n` line ends and no byte-order mark."""
+    reading.encoding = reading.options.encoding or reading.encoding or _encoding(path, reading)
+    with path.open(encoding=reading.encoding) as file:
+        start = file.read(4096)
+    if len(_CONTROLS.findall(start)) > 0.02 * len(start):
+        raise _not_text()
+    text = path.open(encoding=reading.encoding)
+    text.read(1 if start.startswith("\ufeff") else 0)
+    return text
+
+
+def _encoding(path: Path, reading: Reading) -> str:
+    # Tables are far from prose, so the library's bound on oddness is raised.
+    matches = from_bytes(
+        _beyond_ascii(path), threshold=3, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    if not matches:
+        raise _not_text()
+    best = min(
+        matches, key=lambda m: (m.encoding != "utf_8", m.chaos, _ENCODINGS.index(m.encoding))
+    )
+    if best.encoding != "utf_8" and not best.bom:
+        reading.note(
+            f"The file is not UTF-8 and was read as {best.encoding}. --encoding names another one."
+        )
+    return best.encoding
+
+
+def _beyond_ascii(path: Path) -> bytes:
+    """The first whole lines that are more than plain ASCII, which can come late in a long file."""
+    with path.open("rb") as file:
+        while lines := file.read(CHUNK_BYTES) + file.readline():
+            if not lines.isascii() or b"\0" in lines:
+                # In UTF-16 a line's last byte may be half a character.
+                return lines.removesuffix(b"\n") if len(lines) % 2 else lines
+    return b""
+
+
+def _not_text() -> InputError:
+    return InputError(
+        "The file is not text, and in no other format that can be read. Export the table as CSV, "
+        "or name its encoding with --encoding."
+    )
 
 
 class OpenQuoteError(InputError):

@@ -1,34 +1,49 @@
-"""Opening a file with the reader for its content, whatever its name says."""
+"""Opening a file with the reader for its content, whatever its name says.
 
+pandas and Arrow choose a decompressor by the file's name and put no bound on what comes out. Here
+the first bytes choose among the same decompressors, and the size is checked while they run.
+"""
+
+import bz2
 import difflib
+import gzip
 import hashlib
+import lzma
 import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
 
 import pandas as pd
+import pyarrow as pa
 
-from gandalf_explain.core.errors import InputError
-from gandalf_explain.io.arff import read_arff
-from gandalf_explain.io.columnar import (
-    parquet_parts,
-    partition_of,
-    read_feather,
-    read_parquet,
-    stream_parquet,
-)
+from gandalf_explain.core.errors import InputError, listed
+from gandalf_explain.io import structured
 from gandalf_explain.io.delimited import read_delimited, stream_delimited
+from gandalf_explain.io.dialect import open_text
+from gandalf_explain.io.limits import CHUNK_BYTES, check_unpacked
 from gandalf_explain.io.options import Reading
-from gandalf_explain.io.records import read_records
-from gandalf_explain.io.streams import CHUNK_BYTES, first_bytes, open_text, rereadable, unpacked
 from gandalf_explain.io.workbook import read_workbook
 
 Reader = Callable[[Path, Reading], pd.DataFrame]
 
+_MAX_LAYERS = 3
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_CODECS: dict[tuple[bytes, ...], Callable[[BinaryIO], Any]] = {
+    (b"\x1f\x8b",): gzip.open,
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
+    (b"\xfd7zXZ\x00",): lzma.open,
+    (b"\x28\xb5\x2f\xfd",): lambda file: pa.input_stream(file, compression="zstd"),
+    (b"\x04\x22\x4d\x18",): lambda file: pa.input_stream(file, compression="lz4"),
+}
 _BINARY: dict[tuple[bytes, ...], Reader] = {
-    (b"PAR1\x15",): read_parquet,
-    (b"ARROW1\0", b"FEA1\0"): read_feather,
+    (b"PAR1\x15",): structured.read_parquet,
+    (b"ARROW1\0", b"FEA1\0"): structured.read_feather,
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): read_workbook,
 }
 _FOREIGN = {
@@ -43,42 +58,95 @@ _ARFF = re.compile(r"(?i)(?:\s*+%.*+)*+\s*+@(?:relation|attribute)\s")
 _JSON = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*(?:\[\s*)?\{\s*["}]')
 _STREAMS: dict[Reader, Callable[[Path, Reading], Iterator[pd.DataFrame]]] = {
     read_delimited: stream_delimited,
-    read_parquet: stream_parquet,
+    structured.read_parquet: structured.stream_parquet,
 }
 
 
 def read_file(path: Path, reading: Reading) -> tuple[pd.DataFrame, str]:
     """The file's table, not yet typed, and the SHA-256 of the file."""
-    with _explaining(path), rereadable(path) as source, _content(source) as content:
+    with _explaining(path), _rereadable(path) as source, _unpacked(source) as content:
         return _reader(content, reading)(content, reading), _digest(source)
 
 
 def stream_file(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
     """The table in parts of any size. Formats other than CSV and Parquet come as one."""
-    with _explaining(path), rereadable(path) as source, _content(source) as content:
+    with _explaining(path), _rereadable(path) as source, _unpacked(source) as content:
         reader = _reader(content, reading)
         stream = _STREAMS.get(reader)
         yield from stream(content, reading) if stream else [reader(content, reading)]
 
 
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
+
+
 @contextmanager
-def _content(path: Path) -> Iterator[Path]:
-    if path.is_dir():
+def _rereadable(path: Path) -> Iterator[Path]:
+    """The path itself, or a temporary copy of what a pipe holds."""
+    if not path.is_fifo():
         yield path
-    else:
-        with unpacked(path) as content:
-            yield content
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with path.open("rb") as pipe, (copy := Path(folder, "piped")).open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        yield copy
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    """The path itself, or a temporary file with what it holds."""
+    packed = path.stat().st_size
+    with ExitStack() as stack:
+        for _ in range(0 if path.is_dir() else _MAX_LAYERS):
+            source = stack.enter_context(path.open("rb"))
+            if (content := _content(_first_bytes(path), source, stack)) is None:
+                break
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "table")
+            with path.open("wb") as file:
+                while chunk := content.read(CHUNK_BYTES):
+                    check_unpacked(file.tell() + len(chunk), min(packed, source.tell()))
+                    file.write(chunk)
+        yield path
+
+
+def _content(start: bytes, source: BinaryIO, stack: ExitStack) -> Any:
+    for marks, opener in _CODECS.items():
+        if start.startswith(marks):
+            return stack.enter_context(opener(source))
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        archive = stack.enter_context(zipfile.ZipFile(source))
+        if _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
+            names = [member.filename for member in archive.infolist() if not member.is_dir()]
+            return stack.enter_context(archive.open(_only_table(names)))
+    if start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]:
+        tar = stack.enter_context(tarfile.TarFile(fileobj=source))
+        return tar.extractfile(_only_table([member.name for member in tar if member.isfile()]))
+    return None
+
+
+def _only_table(names: list[str]) -> str:
+    skipped = (".", "readme", "licen")
+    tables = [name for name in names if not PurePosixPath(name).name.lower().startswith(skipped)]
+    if len(tables) != 1:
+        raise InputError(
+            f"The archive holds {listed(tables) or 'no table'}, and one file was expected. "
+            "Unpack it and pass the table's own file."
+        )
+    return tables[0]
 
 
 def _reader(path: Path, reading: Reading) -> Reader:
-    reader = read_parquet if path.is_dir() else _binary_reader(path) or _text_reader(path, reading)
+    reader = _binary_reader(path) or _text_reader(path, reading)
     if reading.options.sheet is not None and reader is not read_workbook:
         reading.note("--sheet was ignored, because the file is not a workbook.")
     return reader
 
 
 def _binary_reader(path: Path) -> Reader | None:
-    start = first_bytes(path)
+    if path.is_dir():
+        return structured.read_parquet
+    start = _first_bytes(path)
     for marks, what in _FOREIGN.items():
         if start.startswith(marks):
             raise InputError(f"The file is {what}. Export the table as CSV, Parquet or xlsx.")
@@ -89,14 +157,14 @@ def _text_reader(path: Path, reading: Reading) -> Reader:
     with open_text(path, reading) as file:
         start = file.read(2**18)
     if _ARFF.match(start):
-        return read_arff
-    return read_records if _JSON.match(start) else read_delimited
+        return structured.read_arff
+    return structured.read_json if _JSON.match(start) else read_delimited
 
 
 def _digest(path: Path) -> str:
     digest = hashlib.sha256()
-    for part in parquet_parts(path):
-        if shared := partition_of(part, path):
+    for part in structured.parquet_parts(path):
+        if shared := structured.partition_of(part, path):
             digest.update(ascii(shared).encode())
         with part.open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):

@@ -2,6 +2,7 @@
 
 from gandalf_explain.core.errors import InputError
 
+CHUNK_BYTES = 2**22  # read at a time, so that a limit is noticed soon
 MAX_COLUMNS = 10_000
 MAX_LEVELS = 50_000
 MAX_CELL_BYTES = 2**20

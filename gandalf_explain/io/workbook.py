@@ -21,13 +21,13 @@ from gandalf_explain.io.header import (
     without_unnamed_blanks,
 )
 from gandalf_explain.io.limits import (
+    CHUNK_BYTES,
     MAX_SHEET_CELLS,
     MAX_WORKBOOK_BYTES,
     check_cells,
     check_unpacked,
 )
 from gandalf_explain.io.options import Locale, Reading, unshown_decimal
-from gandalf_explain.io.streams import CHUNK_BYTES
 
 # Cells that close at once hold only formatting, and take no room.
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')

@@ -141,7 +141,9 @@ def test_the_rest_of_the_file_settles_a_doubtful_number(read, content, first):
     ("encoding", "words"),
     [
         ("cp1252", ["Köln", "São Paulo", "l’été", "5 €"]),
-        ("cp1250", ["Łódź", "Kraków", "Gdańsk", "Wrocław"]),
+        ("cp1250", ["Łódź", "Gdańsk", "Białystok", "Elbląg", "Świętochłowice", "Łomża"]),
+        ("utf-8", ["\x1b[31mKöln\x1b[0m", "50 ℃ 33 ㎡"]),
+        ("utf-16-le", ["Bonn", "Paris"]),
         ("cp1251", ["Москва", "Казань", "город", "цена"]),
         ("cp932", ["年齢", "東京", "大阪", "はい", "いいえ"]),
         ("utf-16-be", ["Köln", "東京"]),
@@ -151,6 +153,15 @@ def test_the_rest_of_the_file_settles_a_doubtful_number(read, content, first):
 def test_encodings_are_detected(read, encoding, words):
     content = "word,n\n" + "".join(f"{word},{n}\n" for n, word in enumerate(words))
     assert list(read(content.encode(encoding))["word"]) == words
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "cp932", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("chunk", [200, 204, 208])
+def test_the_encoding_is_judged_where_it_first_shows(read, monkeypatch, encoding, chunk):
+    monkeypatch.setattr(dialect, "CHUNK_BYTES", chunk)
+    word = "東京都の年齢" * 4 if encoding == "cp932" else "Köln"
+    content = "n,word\n" + "1,Bonn\n" * 100 + f"2,{word}\n" * 100
+    assert set(read(content.encode(encoding))["word"]) == {"Bonn", word}
 
 
 def test_a_guessed_encoding_is_noted_and_can_be_overruled(read):

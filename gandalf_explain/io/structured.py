@@ -1,8 +1,18 @@
-"""Parquet files and folders, and Feather, which carry their own types."""
+"""Formats that name their own columns: Parquet, Feather, JSON and ARFF.
 
+Arrow reads Parquet and Feather, a batch at a time so that the limits hold. Its data sets are not
+used for folders: they put part 10 before part 2, and turn the partition `code=01` into 1.
+JSON goes through `json` and `pandas.json_normalize`, since Arrow refuses a column of mixed types
+and `pandas.read_json` rounds long codes. ARFF is parsed here: SciPy takes no strings or sparse
+rows, and liac-arff no dates or row weights.
+"""
+
+import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
@@ -11,14 +21,26 @@ import pyarrow.compute as pc
 from pyarrow import dataset, feather, parquet
 
 from gandalf_explain.core.errors import InputError
+from gandalf_explain.io.dialect import open_text
 from gandalf_explain.io.frames import distinct_names
-from gandalf_explain.io.limits import check_cells, check_columns, check_unpacked
+from gandalf_explain.io.limits import MAX_SHEET_CELLS, check_cells, check_columns, check_unpacked
 from gandalf_explain.io.options import Reading
-from gandalf_explain.io.streams import first_bytes
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _BATCH_CELLS = 2**21
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+_BATCH_RECORDS = 20_000
+_BETWEEN_RECORDS = re.compile(r"(?:[\s\0\x1a]++|(?://|#|```).*+)*+")
+# Beside a gap whole numbers become floats, in which long codes would merge.
+_JSON = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 16 else digits)
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)")
+_CELL = re.compile(rf"(?:^|,)\s*+((?:{_QUOTED})(?=\s*(?:,|$))|[^,]*)\s*")
+_SPARSE_CELL = re.compile(rf"(\d+)\s+({_QUOTED}|[^,}}]+)")
+_WEIGHT = re.compile(r",\s*\{[\d.]+\}$")
+_NUMERIC = ("numeric", "real", "integer")
 
 
 def parquet_parts(path: Path) -> list[Path]:
@@ -126,13 +148,13 @@ def _written_out(cells: pa.DictionaryArray) -> int:
 
 
 def read_feather(path: Path, reading: Reading) -> pd.DataFrame:
-    if first_bytes(path, 4) == b"FEA1":
-        return _to_pandas(_columns(feather.read_table(path, memory_map=False)))
     return _to_pandas(_columns(_feather_table(path)))
 
 
 def _feather_table(path: Path) -> pa.Table:
     with pa.OSFile(str(path)) as file:
+        if file.read(4) == b"FEA1":  # The first version, which is never compressed.
+            return feather.read_table(path, memory_map=False)
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         check_columns(len(reader.schema))
         rows = dataset.dataset(path, format="ipc").count_rows(use_threads=False)
@@ -160,3 +182,103 @@ def _series(cells: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_integer(cells.type) and cells.null_count:  # As floats, long codes would merge.
         return pd.Series(pd.arrays.ArrowExtensionArray(cells))
     return cells.to_pandas(date_as_object=False, use_threads=False)
+
+
+def read_json(path: Path, reading: Reading) -> pd.DataFrame:
+    """One row a record. A nested object gives columns such as `address.city`."""
+    with open_text(path, reading) as file:
+        records = _records(file.read())
+    frames: list[pd.DataFrame] = []
+    names: set[str] = set()
+    while batch := list(islice(records, _BATCH_RECORDS)):
+        check_columns(len(set().union(*batch)))
+        frames.append(pd.json_normalize(batch).dropna(how="all"))
+        names.update(frames[-1])
+        check_cells(sum(map(len, frames)), len(names))
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def _records(text: str) -> Iterator[dict[str, Any]]:
+    """The objects in the text, whether they follow each other or stand in a list."""
+    end = 0
+    while (gap := _BETWEEN_RECORDS.match(text, end)) and (start := gap.end()) < len(text):
+        try:
+            value, end = _JSON.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"Line {error.lineno:,} is not valid JSON ({error.msg}, at character "
+                f"{error.colno}). Write one object a line, or one list of objects."
+            ) from error
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, dict):
+                line = text.count("\n", 0, start) + 1
+                raise InputError(
+                    f"Line {line:,} holds {str(item)[:40]}, not a JSON object. Write each row as "
+                    '{"column": value, ...}.'
+                )
+            yield item
+
+
+def read_arff(path: Path, reading: Reading) -> pd.DataFrame:
+    with open_text(path, reading) as file:
+        numbered = ((number, line.strip()) for number, line in enumerate(file, 1))
+        lines = ((number, line) for number, line in numbered if line and line[0] != "%")
+        names, kinds = zip(*_attributes(lines), strict=True)
+        # What a sparse row means by leaving a cell out.
+        zeros = [_cells(kind.strip("{}"))[0] if kind[0] == "{" else "0" for kind in kinds]
+        rows = []
+        for number, line in lines:
+            rows.append(_row(number, _WEIGHT.sub("", line), zeros))
+            check_cells(len(rows), len(zeros), 4 * MAX_SHEET_CELLS)
+    columns = zip(distinct_names(names), kinds, zip(*rows, strict=True), strict=False)
+    return pd.DataFrame({name: _typed(cells, kind) for name, kind, cells in columns})
+
+
+def _typed(cells: tuple[str | None, ...], kind: str) -> pd.Series:
+    text = pd.Series(cells, dtype=object)
+    if kind[0] == "{":
+        return text.astype("category")
+    numbers = pd.to_numeric(text, errors="coerce")
+    is_numeric = kind.lower().startswith(_NUMERIC) and numbers.count() == text.count()
+    return text.astype(float) if is_numeric else text
+
+
+def _attributes(lines: Iterator[tuple[int, str]]) -> list[tuple[str, str]]:
+    attributes: list[tuple[str, str]] = []
+    for number, line in lines:
+        if line.lower().startswith("@data") and attributes:
+            check_columns(len(attributes))
+            return attributes
+        if (match := _ATTRIBUTE.match(line)) and not match[2].lower().startswith("relational"):
+            attributes.append((_unquoted(match[1]) or "?", match[2]))
+        elif not line.lower().startswith("@relation"):
+            raise InputError(
+                f"Line {number:,} of the ARFF header, {line[:60]!r}, is not a numeric, nominal, "
+                "string or date attribute. Mend it, or export the table as CSV."
+            )
+    raise InputError("The ARFF file has no @data line, so it may be cut short. Fetch it again.")
+
+
+def _row(number: int, line: str, zeros: list[str | None]) -> list[str | None]:
+    if line.startswith("{"):
+        given = {int(at): _unquoted(cell) for at, cell in _SPARSE_CELL.findall(line)}
+        cells = [given.pop(at, zero) for at, zero in enumerate(zeros)] + list(given.values())
+    else:
+        cells = _cells(line)
+    if len(cells) != len(zeros):
+        raise InputError(
+            f"Line {number:,} has {len(cells):,} cells, but the ARFF header declares "
+            f"{len(zeros):,} attributes. Mend or remove the line."
+        )
+    return cells
+
+
+def _cells(line: str) -> list[str | None]:
+    return [_unquoted(cell) for cell in _CELL.findall(line)]
+
+
+def _unquoted(cell: str) -> str | None:
+    cell = cell.strip()
+    if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "'\"":
+        return re.sub(r"\\(['\"\\%])", r"\1", cell[1:-1])
+    return None if cell == "?" else cell
