@@ -1,12 +1,15 @@
-"""One face for every fitted model, so that each measurement is written once."""
+"""One face for every fitted model, and what more it can do, so that no code asks which it is."""
 
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.target import Target
+from gandalf_explain.results.run import TrainingHistory
 
 
 class Predictor(Protocol):
@@ -34,6 +37,58 @@ class Predictor(Protocol):
 
     def raw(self, encoded: Tensor) -> Tensor:
         """(rows, encoded inputs) → (rows, outputs) in float64, in `target.units`."""
+
+
+@runtime_checkable
+class HasMasks(Predictor, Protocol):
+    """A model that weights the columns in stages."""
+
+    def column_masks(self) -> Tensor:
+        """Members × stages × columns."""
+
+
+@runtime_checkable
+class HasGradients(Predictor, Protocol):
+    """A model whose `network` has the passes that GradientSHAP and DeepLIFT run on."""
+
+    @property
+    def network(self) -> Any: ...
+
+    def with_redrawn_weights(self, seed: int) -> "HasGradients":
+        """The same architecture, untrained."""
+
+
+@runtime_checkable
+class HasTrees(Predictor, Protocol):
+    """A model whose encoded inputs are the features of an XGBoost `booster`, in order."""
+
+    @property
+    def booster(self) -> Any: ...
+
+    @property
+    def booster_device(self) -> str: ...
+
+    def contributions(self, encoded: Tensor) -> Tensor:
+        """TreeSHAP in the target's units: rows × (inputs, then the base value) × outputs."""
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    """One model of a report. `fitted` is what the user gets back, and `settings` is recorded."""
+
+    name: str
+    predictor: Predictor
+    fitted: Any = None
+    history: TrainingHistory | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def device(self) -> str:
+        """Where the model itself runs, which need not be where its rows lie."""
+        predictor = self.predictor
+        return (
+            predictor.booster_device if isinstance(predictor, HasTrees) else str(predictor.device)
+        )
 
 
 def predict_raw(predictor: Predictor, values: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""Checks on the table, the models and the attributions, each under a stable id."""
+"""Checks on the table, the models and the attributions. `CHECKS` lists those that a report runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from gandalf_explain.checks.attributions import check_convergence, check_randomisation
 from gandalf_explain.checks.evidence import Evidence
@@ -7,20 +10,70 @@ from gandalf_explain.checks.identifier import check_identifier
 from gandalf_explain.checks.leak import check_leak
 from gandalf_explain.checks.repeats import check_repeated_rows
 from gandalf_explain.results.checks import Check
+from gandalf_explain.results.labels import model_label
 
-__all__ = ["Evidence", "run_checks"]
+__all__ = ["CHECKS", "Checker", "Evidence", "run_checks"]
+
+
+@dataclass(frozen=True)
+class Checker:
+    """A check with the question that it asks, and the words that open its warning.
+
+    In both, {model} stands for the primary model and {rival} for the best of the others.
+    """
+
+    run: Callable[[Evidence], Check]
+    title: str
+    lead: str = ""
+
+
+CHECKS = [
+    Checker(
+        lambda e: check_leak(e.model.codebook, e.model.target, e.train, e.test, e.seed),
+        "Does a column give the target away?",
+        "The table seems to give the answer away",
+    ),
+    Checker(
+        check_identifier,
+        "Does an identifier carry the model?",
+        "The model may be recognising rows, not patterns",
+    ),
+    Checker(
+        lambda e: check_repeated_rows(e.model.target, e.train, e.test, e.seed),
+        "Are held-out rows also training rows?",
+        "The scores may be too good",
+    ),
+    Checker(
+        lambda e: check_imbalance(e.model.target, e.train), "Is a class rare?", "A class is rare"
+    ),
+    Checker(
+        check_overfitting, "Does {model} overfit?", "The model partly memorised its training rows"
+    ),
+    Checker(
+        lambda e: check_baseline(e.scores),
+        "Does {model} keep up with {rival}?",
+        "{rival} is the better model here",
+    ),
+    Checker(
+        lambda e: check_convergence(e.attributions),
+        "Have the attributions converged?",
+        "The explanations are imprecise",
+    ),
+    Checker(
+        check_randomisation,
+        "Do the attributions depend on what was learned?",
+        "The explanations may not reflect what was learned",
+    ),
+]
 
 
 def run_checks(evidence: Evidence) -> tuple[Check, ...]:
-    """Every check but the verdict on the masks, always in the same order."""
-    model, train, test, seed = evidence.model, evidence.train, evidence.test, evidence.seed
-    return (
-        check_leak(model.codebook, model.target, train, test, seed),
-        check_identifier(evidence),
-        check_repeated_rows(model.target, train, test, seed),
-        check_imbalance(model.target, train),
-        check_overfitting(evidence),
-        check_baseline(evidence.scores),
-        check_convergence(evidence.attributions),
-        check_randomisation(evidence),
+    """Every check but the verdict on the masks, in the order of `CHECKS`."""
+    rival = evidence.scores.rival or "other models"
+    names = {"model": model_label(evidence.name), "rival": model_label(rival)}
+    return tuple(
+        replace(
+            each.run(evidence), title=each.title.format(**names), lead=each.lead.format(**names)
+        )
+        for each in CHECKS
     )

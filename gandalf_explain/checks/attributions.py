@@ -10,8 +10,10 @@ from gandalf_explain.checks.evidence import Evidence
 from gandalf_explain.core.devices import derive_seed
 from gandalf_explain.explainers.gradients import gradient_shap
 from gandalf_explain.explainers.probing import sample_rows
+from gandalf_explain.model import HasGradients
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Check
+from gandalf_explain.results.labels import method_label
 
 # At this share, noise makes up about half of the variance of single values.
 MAX_SAMPLING_ERROR = 0.7
@@ -22,13 +24,11 @@ REDRAWN_ROWS = 128
 REDRAWN_SAMPLES = 16
 MAX_SIMILARITY = 0.8
 
-_METHODS = {"gradient_shap": "GradientSHAP", "deep_lift": "DeepLIFT", "xgboost_shap": "TreeSHAP"}
-
 
 def check_convergence(attributions: Mapping[str, Attributions]) -> Check:
     if not attributions:
         return Check("convergence", "skipped", "There are no attributions to check.")
-    measured = [_settled(_METHODS.get(name, name), one) for name, one in attributions.items()]
+    measured = [_settled(method_label(name), one) for name, one in attributions.items()]
     if faults := [finding for settled, finding in measured if not settled]:
         message = (
             f"{'; '.join(faults)}. Trust neither single rows' values nor small differences in "
@@ -59,8 +59,8 @@ def _settled(method: str, attributions: Attributions) -> tuple[bool, str]:
 
 def check_randomisation(evidence: Evidence) -> Check:
     """Attributions that survive redrawing the weights describe the rows, not the model."""
-    model: Any = evidence.model
-    if not hasattr(model, "with_redrawn_weights") or len(model.codebook.names) < 2:
+    model = next((m for m in evidence.predictors.values() if isinstance(m, HasGradients)), None)
+    if model is None or len(model.codebook.names) < 2:
         return Check("randomisation", "skipped", "This needs a network and two columns or more.")
     rows, background = (
         sample_rows(part, REDRAWN_ROWS, evidence.seed).values

@@ -11,7 +11,7 @@ from gandalf_explain.results.scores import Scores
 
 @dataclass(frozen=True)
 class Evidence:
-    """A run so far. `predictors` is keyed by model, and `attributions` by ranking."""
+    """A run so far: the models by name, the primary first, and the attributions by ranking."""
 
     predictors: Mapping[str, Predictor]
     train: Rows
@@ -21,5 +21,9 @@ class Evidence:
     seed: int
 
     @property
+    def name(self) -> str:
+        return next(iter(self.predictors))
+
+    @property
     def model(self) -> Predictor:
-        return self.predictors["gandalf"]
+        return self.predictors[self.name]

@@ -10,6 +10,7 @@ from gandalf_explain.evaluation.metrics import decision_metric, direction, score
 from gandalf_explain.explainers.probing import sample_rows
 from gandalf_explain.model import predict_raw
 from gandalf_explain.results.checks import Check
+from gandalf_explain.results.labels import model_label
 from gandalf_explain.results.scores import METRIC_LABELS, Scores
 
 RARE_SHARE_OF_EVEN = 0.3
@@ -39,12 +40,12 @@ def check_overfitting(evidence: Evidence) -> Check:
     metric = decision_metric(evidence.model.target)
     train = sample_rows(evidence.train, MAX_ROWS, evidence.seed)
     seen = float(score(metric, predict_raw(evidence.model, train.values), train.y, train.weights))
-    held_out = evidence.scores.interval("gandalf", metric)
+    held_out = evidence.scores.interval(evidence.name, metric)
     if math.isnan(held_out.low):
         return Check("overfitting", "skipped", "There are too few held-out rows to compare.")
     found = (
-        f"GANDALF's {METRIC_LABELS[metric]} is {seen:.3f} on training rows and "
-        f"{held_out.value:.3f} on held-out rows"
+        f"{model_label(evidence.name)}'s {METRIC_LABELS[metric]} is {seen:.3f} on training rows "
+        f"and {held_out.value:.3f} on held-out rows"
     )
     gap = direction(metric) * (seen - held_out.value) / _naive_loss(evidence.scores)
     if gap < OVERFITTING_GAP or held_out.low <= seen <= held_out.high:
@@ -57,19 +58,20 @@ def check_overfitting(evidence: Evidence) -> Check:
 
 
 def check_baseline(scores: Scores) -> Check:
-    if "xgboost" not in scores.models:
-        return Check("baseline", "skipped", "There is no XGBoost model to compare with.")
+    if (rival := scores.rival) is None:
+        return Check("baseline", "skipped", "There is no other model to compare with.")
     if scores.one_class:
         return Check("baseline", "skipped", "Held-out rows of one class cannot compare models.")
-    metric = scores.decision_metric
-    ours, theirs = (scores.interval(model, metric).value for model in ("gandalf", "xgboost"))
-    found = f"GANDALF's {METRIC_LABELS[metric]} is {ours:.3f} and XGBoost's {theirs:.3f}"
-    lead = scores.advantage("gandalf", "xgboost")
+    metric, pair = scores.decision_metric, (scores.models[0], rival)
+    ours, theirs = (scores.interval(model, metric).value for model in pair)
+    first, other = map(model_label, pair)
+    found = f"{first}'s {METRIC_LABELS[metric]} is {ours:.3f} and {other}'s {theirs:.3f}"
+    lead = scores.advantage(*pair)
     if not lead.high < 0 or -lead.value / _naive_loss(scores) < BASELINE_GAP:
         return Check("baseline", "ok", f"{found}.")
     message = (
-        f"{found}, a gap beyond sampling error. GANDALF misses something that XGBoost finds, so "
-        "give more weight to XGBoost's TreeSHAP, or try --tune."
+        f"{found}, a gap beyond sampling error. {first} misses something that {other} finds, so "
+        f"give more weight to {other}'s ranking, or try --tune."
     )
     return Check("baseline", "warning", message)
 

@@ -13,6 +13,7 @@ from gandalf_explain.evaluation.metrics import decision_metric, direction, score
 from gandalf_explain.evaluation.scores import naive_raw
 from gandalf_explain.explainers.probing import leading_columns, sample_rows, swapped
 from gandalf_explain.results.checks import Check
+from gandalf_explain.results.labels import model_label
 
 CANDIDATES = 20
 MAX_ROWS = 5_000
@@ -23,7 +24,6 @@ MAX_ROWS_A_LEVEL = 20
 
 _LAST_WORDS = {"id", "uuid", "guid", "key", "no", "nr", "number", "idx", "serial"}
 _WHOLE_NAMES = {"index", "row", "row index", "rowid", "unnamed 0"}
-_MODELS = {"gandalf": "GANDALF", "xgboost": "XGBoost"}
 
 
 def check_identifier(evidence: Evidence) -> Check:
@@ -42,10 +42,10 @@ def check_identifier(evidence: Evidence) -> Check:
         ("look like identifiers", "them") if names[1:] else ("looks like an identifier", "it")
     )
     if lost[model] < MIN_LOST_SHARE:
-        message = f"{listed(names)} {looks}, but neither model's score rests on {them}."
+        message = f"{listed(names)} {looks}, but no model's score rests on {them}."
         return Check("identifier", "ok", message, names)
     message = (
-        f"{listed(names)} {looks}, and shuffling {them} costs {_MODELS.get(model, model)} "
+        f"{listed(names)} {looks}, and shuffling {them} costs {model_label(model)} "
         f"{min(lost[model], 1):.0%} of its lead over the naive model. Such a lead seldom carries "
         "over to new records: run again with --drop, or split with --group."
     )

@@ -1,7 +1,7 @@
 """NDCG@K: how far one ranking agrees with another method's importance."""
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -17,10 +17,10 @@ from gandalf_explain.evaluation.rankings import (
     share_at_least,
 )
 from gandalf_explain.results.faithfulness import CHANCE_QUANTILE, NdcgEntry, NdcgTable
+from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 
 CUT_OFFS = (1, 5, 10, 15, 25, 50)
 RELEVANT_COLUMNS = 25
-_GANDALF_REFERENCES = ("gradient_shap", "deep_lift")
 
 
 def ndcg_at_k(relevance: Any, scores: Any, k: int) -> float:
@@ -50,11 +50,10 @@ def ndcg_table(
 ) -> NdcgTable:
     """Score (reference, candidate) pairs at every cut-off, each beside its chance level.
 
-    By default every other ranking is scored against GradientSHAP and DeepLIFT, and all but
-    GANDALF's against XGBoost's own TreeSHAP.
+    The default pairs are those of `ndcg_pairs`.
     """
     candidates: dict[str, dict[str, pd.Series]] = {}
-    for reference, name in _default_pairs(list(importance)) if pairs is None else pairs:
+    for reference, name in ndcg_pairs(list(importance)) if pairs is None else pairs:
         candidates.setdefault(reference, {})[name] = importance[name]
     entries = (
         entry
@@ -62,6 +61,25 @@ def ndcg_table(
         for entry in _entries(reference, importance[reference], rankings, torch.device(device))
     )
     return NdcgTable(tuple(entries))
+
+
+def ndcg_pairs(
+    names: Sequence[str], models: Sequence[ModelSummary] = DEFAULT_MODELS
+) -> list[tuple[str, str]]:
+    """The (reference, candidate) pairs among `names`. Each attribution is a reference.
+
+    The first model's judge every other ranking. A later model's judge its own built-in rankings
+    and those that belong to no model.
+    """
+    owned = {name for model in models for name in (*model.attributions, *model.built_in)}
+    return [
+        (reference, name)
+        for model in models
+        for reference in model.attributions
+        for name in names
+        if reference in names and name not in model.attributions
+        if model is models[0] or name in model.built_in or name not in owned
+    ]
 
 
 def discounts(n_columns: int, cut_offs: Iterable[int], device: torch.device) -> Tensor:
@@ -122,14 +140,6 @@ def _relevance(importance: Any, what: str, device: torch.device) -> Tensor:
             "take absolute values before averaging, as `attributions.importance()` does."
         )
     return torch.from_numpy(gains).to(device)
-
-
-def _default_pairs(names: list[str]) -> list[tuple[str, str]]:
-    others = [name for name in names if name not in _GANDALF_REFERENCES]
-    pairs = [(ref, name) for ref in _GANDALF_REFERENCES if ref in names for name in others]
-    if "xgboost_shap" in names:
-        pairs += [("xgboost_shap", name) for name in others if name not in ("mask", "xgboost_shap")]
-    return pairs
 
 
 def _entries(

@@ -17,11 +17,11 @@ _TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 
 
 def importance_uncertainty(
-    masks: StageMasks, attributions: Mapping[str, Attributions], *, seed: int
+    masks: StageMasks | None, attributions: Mapping[str, Attributions], *, seed: int
 ) -> dict[str, ImportanceUncertainty]:
     """The uncertainty of the masks' ranking, under `mask`, and of each attribution's."""
     measured = {name: _of_attributions(name, one, seed) for name, one in attributions.items()}
-    return {"mask": _of_masks(masks), **measured}
+    return measured if masks is None else {"mask": _of_masks(masks), **measured}
 
 
 def member_agreement(members: np.ndarray) -> float | None:

@@ -10,6 +10,8 @@ from gandalf_explain.evaluation.uncertainty import TOP_K, member_agreement
 from gandalf_explain.results.attributions import StageMasks
 from gandalf_explain.results.checks import Criterion, Verdict
 from gandalf_explain.results.faithfulness import AblationCurves, NdcgEntry, NdcgTable
+from gandalf_explain.results.labels import method_label
+from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 from gandalf_explain.results.scores import METRIC_LABELS, Scores
 
 # Chosen on synthetic tables only; analyses/verdict_calibration.py measures what they give.
@@ -30,14 +32,16 @@ def judge_masks(
     reference: pd.Series,
     ndcg: NdcgTable,
     ablation: Sequence[AblationCurves],
+    models: Sequence[ModelSummary] = DEFAULT_MODELS,
 ) -> Verdict:
-    """Judge the masks against `reference`, the GradientSHAP importance, and against ablation."""
-    entry = ndcg.at("gradient_shap", "mask", TOP_K)
-    curves = _curves(ablation, "mask", scores.decision_metric)
-    best = _curves(ablation, "gradient_shap", scores.decision_metric)
+    """Judge the masks against `reference`, their model's main ranking, and against ablation."""
+    model = models[0]
+    entry = ndcg.at(model.ranking, "mask", TOP_K)
+    curves = _curves(ablation, model.name, "mask", scores.decision_metric)
+    best = _curves(ablation, model.name, model.ranking, scores.decision_metric)
     agreement = member_agreement(masks.totals)
     criteria = (
-        _signal(scores),
+        _signal(scores, model.name),
         _ndcg(entry),
         _coverage(masks.importance(), reference),
         _ablation(curves, best),
@@ -46,9 +50,9 @@ def judge_masks(
     )
     by_id = {criterion.id: criterion for criterion in criteria}
     if not by_id["signal"].passed:
-        return _no_signal(scores, criteria)
+        return _no_signal(scores, models, criteria)
     status = _status(by_id)
-    ranking = "mask" if status == "supported" else "gradient_shap"
+    ranking = "mask" if status == "supported" else model.ranking
     return Verdict(status, _sentence(status, by_id, masks), ranking, criteria)
 
 
@@ -60,25 +64,27 @@ def _status(criteria: dict[str, Criterion]) -> str:
     return "weak" if close or criteria["chance"].passed else "unsupported"
 
 
-def _curves(ablation: Sequence[AblationCurves], ranking: str, metric: str) -> AblationCurves:
-    """GANDALF's curves for a ranking, under the first removal that was measured."""
-    wanted = ("gandalf", ranking, metric)
+def _curves(
+    ablation: Sequence[AblationCurves], model: str, ranking: str, metric: str
+) -> AblationCurves:
+    """A model's curves for a ranking, under the first removal that was measured."""
+    wanted = (model, ranking, metric)
     return next(one for one in ablation if (one.model, one.ranking, one.metric) == wanted)
 
 
-def _signal(scores: Scores) -> Criterion:
+def _signal(scores: Scores, model: str) -> Criterion:
     metric = scores.decision_metric
-    ours, naive = (scores.interval(model, metric).value for model in ("gandalf", "naive"))
-    least = scores.advantage("gandalf", "naive").low
+    ours, naive = (scores.interval(each, metric).value for each in (model, "naive"))
+    least = scores.advantage(model, "naive").low
     finding = (
         f"{METRIC_LABELS[metric]} is {ours:.3f} against the naive model's {naive:.3f} on "
         f"{scores.rows:,} held-out rows"
     )
-    passed = scores.beats_naive("gandalf")
+    passed = scores.beats_naive(model)
     if scores.one_class:
         finding += ", which are all of one class"
     if passed and not least > 0:
-        finding += f", but ROC AUC is {scores.interval('gandalf', 'roc_auc').value:.2f}"
+        finding += f", but ROC AUC is {scores.interval(model, 'roc_auc').value:.2f}"
     return Criterion("signal", passed, None if math.isnan(least) else least, 0.0, finding)
 
 
@@ -148,7 +154,9 @@ def _chance(
     return Criterion("chance", p_value <= MAX_P_VALUE or replicated, p_value, MAX_P_VALUE, finding)
 
 
-def _no_signal(scores: Scores, criteria: tuple[Criterion, ...]) -> Verdict:
+def _no_signal(
+    scores: Scores, models: Sequence[ModelSummary], criteria: tuple[Criterion, ...]
+) -> Verdict:
     if scores.one_class:
         message = (
             f"All {scores.rows:,} held-out rows are of one class, so they cannot show that a model "
@@ -156,11 +164,16 @@ def _no_signal(scores: Scores, criteria: tuple[Criterion, ...]) -> Verdict:
         )
         return Verdict("no_signal", message, None, criteria)
     opening = (
-        f"GANDALF does not beat the naive model beyond sampling error ({criteria[0].finding}), so "
+        f"{models[0].label} does not beat the naive model beyond sampling error "
+        f"({criteria[0].finding}), so "
     )
-    if "xgboost" in scores.models and scores.beats_naive("xgboost"):
-        advice = "its rankings say nothing about the target; XGBoost does, so use its TreeSHAP."
-        return Verdict("no_signal", opening + advice, "xgboost_shap", criteria)
+    for other in models[1:]:
+        if other.name in scores.models and scores.beats_naive(other.name):
+            advice = (
+                f"its rankings say nothing about the target; {other.label} does, so use its "
+                f"{method_label(other.ranking)}."
+            )
+            return Verdict("no_signal", opening + advice, other.ranking, criteria)
     advice = "no ranking of the columns should be believed."
     return Verdict("no_signal", opening + advice, None, criteria)
 

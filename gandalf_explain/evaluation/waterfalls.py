@@ -15,7 +15,7 @@ from gandalf_explain.evaluation.metrics import predicted_classes, row_losses
 from gandalf_explain.explainers.gradients import deep_lift
 from gandalf_explain.explainers.probing import cell_text, number_text, shuffled_positions
 from gandalf_explain.explainers.trees import tree_shap
-from gandalf_explain.model import Predictor, log_probabilities, predict_raw
+from gandalf_explain.model import HasGradients, HasTrees, Predictor, log_probabilities, predict_raw
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.effects import RowExplanation, Waterfall
 
@@ -73,16 +73,15 @@ def explain_rows(
     choices += _chosen(first, test, pd.Index(labels))
     values = torch.stack([choice.values for choice in choices])
     attributions = {
-        name: _attribute(name, model, values, background, seed)
+        name: _attribute(model, values, background, seed)
         for name, model in predictors.items()
+        if isinstance(model, HasTrees | HasGradients)
     }
     return tuple(_explanation(first, choice, at, attributions) for at, choice in enumerate(choices))
 
 
-def _attribute(
-    name: str, model: Any, values: Tensor, background: Tensor, seed: int
-) -> Attributions:
-    if name == "xgboost":
+def _attribute(model: Any, values: Tensor, background: Tensor, seed: int) -> Attributions:
+    if isinstance(model, HasTrees):
         return tree_shap(model, values)
     # A waterfall has to end at the prediction, which DeepLIFT does and a sampling method does not.
     return deep_lift(

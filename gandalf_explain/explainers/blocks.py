@@ -21,6 +21,20 @@ from gandalf_explain.results.attributions import Attributions
 _BLOCK_CELLS = {"cpu": 2**20, "cuda": 2**25}
 
 
+@dataclass(frozen=True)
+class Sample:
+    """What a report gives every explainer: held-out rows, and how much to spend on them.
+
+    `background` holds training rows in random order, so that any first few are a sample.
+    """
+
+    values: Tensor
+    background: Tensor
+    seed: int
+    n_samples: int = 64
+    paired_background: int = 32
+
+
 class RowBlocks:
     """Rows that become values one block at a time, so a large table is never copied whole."""
 

@@ -1,35 +1,21 @@
 """XGBoost's own importances and its TreeSHAP, under the user's column names."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import xgboost
 from torch import Tensor
 
 from gandalf_explain.core.devices import in_chunks
 from gandalf_explain.explainers.blocks import Block, RowBlocks, gather
-from gandalf_explain.model import Predictor, predict_raw
+from gandalf_explain.model import HasTrees, predict_raw
 from gandalf_explain.results.attributions import Attributions
 
 _CHUNK_ROWS = 256
 
 
-class TreePredictor(Predictor, Protocol):
-    """A predictor whose encoded inputs are a booster's features, in order."""
-
-    @property
-    def booster(self) -> xgboost.Booster: ...
-
-    @property
-    def booster_device(self) -> str: ...
-
-    def contributions(self, encoded: Tensor) -> Tensor:
-        """TreeSHAP in the target's units: rows × (inputs, then the base value) × outputs."""
-
-
-def xgboost_importance(predictor: TreePredictor) -> dict[str, pd.Series]:
+def xgboost_importance(predictor: HasTrees) -> dict[str, pd.Series]:
     """Gain, total gain, weight and cover. A column that no tree splits on gets zero."""
     booster, names = predictor.booster, predictor.codebook.names
     columns = predictor.input_columns.cpu().numpy()
@@ -50,7 +36,7 @@ def xgboost_importance(predictor: TreePredictor) -> dict[str, pd.Series]:
     return {key: pd.Series(found, index=list(names), name=key) for key, found in importance.items()}
 
 
-def tree_shap(predictor: TreePredictor, X: Any) -> Attributions:
+def tree_shap(predictor: HasTrees, X: Any) -> Attributions:
     """Exact path-dependent TreeSHAP. Its base value is the mean output over the training rows."""
     explained = RowBlocks(predictor.codebook, X, predictor.device)
 

@@ -1,23 +1,37 @@
-"""`explain`: from a table to a report."""
+"""`explain`: the steps from a table to a report, in order."""
 
-from collections.abc import Mapping
-from typing import Any
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
 
-from gandalf_explain.core import progress
+import numpy
+import pandas
+import sklearn
+import torch
+import xgboost
+
+from gandalf_explain.core import __version__, progress
 from gandalf_explain.core.devices import Seed, resolve_device, resolve_seed
 from gandalf_explain.core.errors import keeping_warnings
 from gandalf_explain.data.synthetic import Truth
+from gandalf_explain.evaluation.rankings import truth_scores
+from gandalf_explain.model import HasTrees, NamedModel
 from gandalf_explain.pipeline.dataset import opening, prepare_dataset
-from gandalf_explain.pipeline.measurements import (
-    Measurements,
-    check_truth,
-    checked_rankings,
-    explain_models,
-)
-from gandalf_explain.pipeline.models import ModelMaker
-from gandalf_explain.pipeline.options import effort_named, sort_options
-from gandalf_explain.pipeline.record import assemble
+from gandalf_explain.pipeline.measurements import Measurements, check_truth, checked_rankings
+from gandalf_explain.pipeline.models import Job, make_models
+from gandalf_explain.pipeline.options import Effort, ExplainOptions, effort_named, sort_options
 from gandalf_explain.report.report import Report
+from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
+from gandalf_explain.results.run import Run
+
+_RECORDED_EFFORT = (
+    "n_samples",
+    "paired_background",
+    "split_rows",
+    "ablation_rows",
+    "random_orders",
+)
 
 
 def explain(
@@ -33,22 +47,31 @@ def explain(
     device: str = "auto",
     random_state: Seed = 0,
     verbose: bool = True,
-    **options: Any,
+    **options: Unpack[ExplainOptions],
 ) -> Report:
     """Train GANDALF and XGBoost on a table, explain both, and test the explanations.
 
     Parameters
     ----------
-    table, target : a DataFrame or a path, and the name of the column to predict.
-    test : held-out rows in a table of their own. Otherwise a fifth of `table` is held out.
-    model : a fitted GANDALF or model file to explain, or an unfitted one whose settings to use.
-    baseline : your own fitted XGBoost. A fitted model of either kind needs `test`, unless it
-        comes from a report on this same table.
-    rankings : importances of your own to score beside the others, as `{name: Series}`.
-    truth : from `make_synthetic`, to score every ranking against what is known.
-    effort : "quick", "default" or "thorough".
-    device, random_state, verbose : as for the estimators.
-    **options : any parameter of `GandalfClassifier`, any option of `read_table`, and:
+    table : DataFrame or path
+    target : str
+        The column to predict.
+    test : DataFrame or path, optional
+        Held-out rows in a table of their own. Otherwise a fifth of `table` is held out.
+    model : GANDALF estimator or path, optional
+        A fitted GANDALF or model file to explain, or an unfitted one whose settings to use.
+    baseline : XGBoost model, optional
+        Your own fitted XGBoost. A fitted model of either kind needs `test`, unless it comes from
+        a report on this same table.
+    rankings : dict of Series, optional
+        Importances of your own, by name, to score beside the others.
+    truth : Truth, optional
+        From `make_synthetic`, to score every ranking against what is known.
+    effort : {"default", "quick", "thorough"}
+    device, random_state, verbose
+        As for the estimators.
+    **options
+        Any parameter of `GandalfClassifier`, any option of `read_table`, and:
 
         - `task`, `positive_class`: overrule what is inferred from the target.
         - `drop`, `columns`: columns to leave out, and kinds to overrule by name.
@@ -57,28 +80,96 @@ def explain(
         - `rows`, `id_column`: rows to explain, by index label or by that column's values.
         - `tune`, `tune_journal`: trials for each model, and a file to resume them from.
         - `scheduler`: a Dask address or client that shares the training.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> import gandalf_explain as ge
+    >>> X, y, truth = ge.make_synthetic("linear", n_rows=400, random_state=0)
+    >>> report = ge.explain(X.assign(y=y), "y", effort="quick", max_epochs=20, verbose=False)
+    >>> report.importance.index[0] in truth.informative
+    True
     """
     level, where, seed = effort_named(effort), resolve_device(device), resolve_seed(random_state)
     table_options, request = sort_options(model, baseline, options, where)
     step = progress.StepTimer()
+
     with progress.showing(verbose), keeping_warnings() as warned:
         with step("Reading the table"):
             dataset = prepare_dataset(table, str(target), test, table_options, request, seed)
             brought = checked_rankings(rankings, dataset.codebook)
             check_truth(truth, dataset.codebook)
         progress.announce(opening(dataset.summary))
-        models = ModelMaker(dataset, request, level, where, seed).make(step)
-        dataset, level = dataset.to(where), level.scaled_to(models.estimator.network_)
-        with step("Explaining both models"):
-            explanations = explain_models(dataset, models, brought, level, seed)
-        measure = Measurements(dataset, models, explanations, level, seed)
+        job = Job(dataset, request, level, where, seed, step)
+        models = make_models(job)
+        level = level.scaled_to([each.predictor for each in models])
+
+        measure = Measurements(dataset.to(where), models, level, seed)
+        with step("Explaining the models"):
+            found = measure.explanations(brought)
         with step("Removing columns"):
-            curves = measure.removal_curves()
+            curves = measure.removal_curves(found)
         with step("Checking the explanations"):
-            found = measure.trust(curves)
+            trust = measure.trust(found, curves)
         with step("Finding effects and interactions"):
-            found |= measure.behaviour()
+            behaviour = measure.behaviour(found)
+        column_tests = None
         if level.column_tests:
             with step("Testing each column"):
-                found["column_tests"] = measure.column_tests()
-        return assemble(measure, found, truth, step, warned)
+                column_tests = measure.column_tests()
+
+        notes = tuple(dict.fromkeys([*dataset.summary.notes, *warned]))
+        results = Results(
+            data=replace(dataset.summary, explained_rows=len(found.main.values), notes=notes),
+            scores=trust.scores,
+            importance=found.importance,
+            ndcg=trust.ndcg,
+            ablation=curves,
+            verdict=trust.verdict,
+            checks=trust.checks,
+            masks=found.masks,
+            run=_run(job, models, level),
+            history=measure.masked.history if measure.masked else None,
+            stage_splits=trust.stage_splits,
+            uncertainty=trust.uncertainty,
+            attribution_summaries={
+                name: summarise_attributions(each) for name, each in found.attributions.items()
+            },
+            groups=behaviour.groups,
+            column_tests=column_tests,
+            effects=behaviour.effects,
+            interactions=behaviour.interactions,
+            tuning=job.tuning,
+            informative=tuple(truth.informative) if truth else (),
+            truth=truth_scores(found.importance, truth) if truth else None,
+            attribution_sample=sample_attributions(found.main),
+            row_explanations=behaviour.row_explanations,
+            models=found.models,
+        )
+        return Report(results, measure.masked and measure.masked.fitted, found.attributions)
+
+
+def _run(job: Job, models: Sequence[NamedModel], effort: Effort) -> Run:
+    libraries = {"torch": torch, "xgboost": xgboost, "scikit-learn": sklearn}
+    libraries |= {"pandas": pandas, "numpy": numpy}
+    return Run(
+        device=str(job.device),
+        xgboost_device=next((m.device for m in models if isinstance(m.predictor, HasTrees)), ""),
+        seed=job.seed,
+        settings={
+            "effort": effort.name,
+            **{name: value for model in models for name, value in model.settings.items()},
+            **{name: getattr(effort, name) for name in _RECORDED_EFFORT},
+        },
+        versions={
+            "gandalf-explain": __version__,
+            "python": platform.python_version(),
+            **{name: str(library.__version__) for name, library in libraries.items()},
+        },
+        data_sha256=job.dataset.origin.data_sha256,
+        seconds=round(sum(job.step.steps.values()), 2),
+        steps=job.step.steps,
+    )

@@ -1,6 +1,6 @@
 """What a report measures: explanations, how the models act, and the evidence on both."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,53 +18,82 @@ from gandalf_explain.data.synthetic import Truth
 from gandalf_explain.evaluation.ablation import ablate
 from gandalf_explain.evaluation.column_tests import column_tests
 from gandalf_explain.evaluation.groups import correlated_groups
-from gandalf_explain.evaluation.ndcg import ndcg_table
+from gandalf_explain.evaluation.ndcg import ndcg_pairs, ndcg_table
 from gandalf_explain.evaluation.rankings import aligned
 from gandalf_explain.evaluation.removal import fit_removal
 from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.uncertainty import importance_uncertainty
 from gandalf_explain.evaluation.verdict import judge_masks
 from gandalf_explain.evaluation.waterfalls import explain_rows
+from gandalf_explain.explainers import EXPLAINERS
+from gandalf_explain.explainers.blocks import Sample
 from gandalf_explain.explainers.effects import column_effects
-from gandalf_explain.explainers.gradients import deep_lift, gradient_shap
 from gandalf_explain.explainers.interactions import find_interactions
 from gandalf_explain.explainers.stages import stage_masks, stage_split
-from gandalf_explain.explainers.trees import tree_shap, xgboost_importance
+from gandalf_explain.model import HasMasks, NamedModel, Predictor
 from gandalf_explain.pipeline.dataset import Dataset
-from gandalf_explain.pipeline.models import Models
 from gandalf_explain.pipeline.options import Effort
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
-from gandalf_explain.results.checks import ColumnTests
-from gandalf_explain.results.faithfulness import AblationCurves
+from gandalf_explain.results.checks import Check, ColumnGroups, ColumnTests, Verdict
+from gandalf_explain.results.effects import Effect, Interactions, RowExplanation
+from gandalf_explain.results.faithfulness import AblationCurves, ImportanceUncertainty, NdcgTable
+from gandalf_explain.results.labels import ranking_key
+from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
+from gandalf_explain.results.scores import Scores
 
 _BACKGROUND_ROWS = 4_096
-_OWN_RANKINGS = ("mask", "gradient_shap", "deep_lift")
 _SHOWN_EFFECTS = 6
 _COLUMN_TEST_ROWS = 10_000
-# These order the columns much as gain does, and each curve costs as many predictions again.
-_WITHOUT_CURVES = ("xgboost_total_gain", "xgboost_weight", "xgboost_cover")
 
 
 @dataclass(frozen=True)
 class Explanations:
-    """`background` holds training rows in random order, so that any first few are a sample."""
+    """Every explainer's findings, by ranking. `curved` names those that get removal curves."""
 
-    background: Tensor
-    masks: StageMasks
+    models: tuple[ModelSummary, ...]
+    masks: StageMasks | None
     attributions: dict[str, Attributions]
     importance: dict[str, pd.Series]
+    curved: tuple[str, ...]
+
+    @property
+    def main(self) -> Attributions:
+        return self.attributions[self.models[0].ranking]
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The evidence on whether the explanations can be believed."""
+
+    scores: Scores
+    ndcg: NdcgTable
+    verdict: Verdict
+    checks: tuple[Check, ...]
+    uncertainty: dict[str, ImportanceUncertainty]
+    stage_splits: dict[str, StageSplit]
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """How the leading columns act: in groups, alone, in pairs and in single rows."""
+
+    groups: ColumnGroups
+    effects: tuple[Effect, ...]
+    interactions: Interactions
+    row_explanations: tuple[RowExplanation, ...]
 
 
 def checked_rankings(
     rankings: Mapping[str, Any] | None, codebook: Codebook
 ) -> dict[str, pd.Series]:
-    """The user's rankings, each with one importance a column."""
+    """The user's rankings, each with one importance a column and a name of its own."""
     if rankings is not None and not isinstance(rankings, Mapping):
         raise InputError("Give rankings with names, such as rankings={'mine': series}.")
     unused = set(codebook.names) - set(codebook.schema.used)
+    taken = {name for model in DEFAULT_MODELS for name in (*model.attributions, *model.built_in)}
     checked = {}
     for name, ranking in (rankings or {}).items():
-        if name in _OWN_RANKINGS or str(name).startswith("xgboost_"):
+        if name in taken:
             raise InputError(f"The report has its own ranking named {name!r}. Rename yours.")
         importance = aligned(ranking, codebook.names, f"ranking {name!r}", unused)
         checked[str(name)] = pd.Series(importance, index=list(codebook.names), name=str(name))
@@ -79,150 +108,160 @@ def check_truth(truth: Truth | None, codebook: Codebook) -> None:
         )
 
 
-def sample_of(rows: Rows, most: int, seed: int) -> np.ndarray:
-    """Positions of at most `most` rows in random order. A smaller sample lies within a larger."""
-    return np.random.default_rng(derive_seed(seed, 5)).permutation(len(rows))[:most]
-
-
-def explain_models(
-    dataset: Dataset, models: Models, rankings: dict[str, pd.Series], effort: Effort, seed: int
-) -> Explanations:
-    background = dataset.train.take(sample_of(dataset.train, _BACKGROUND_ROWS, seed)).values
-    chosen = np.sort(sample_of(dataset.test, effort.explained_rows, seed))
-    model, values = models.estimator.predictor_, dataset.test.take(chosen).values
-    found = (
-        gradient_shap(model, values, background, n_samples=effort.n_samples, random_state=seed),
-        deep_lift(model, values, background[: effort.paired_background]),
-        tree_shap(models.xgboost, values),
-    )
-    labels = dataset.test_labels[chosen]
-    attributions = {a.method: replace(a, data=a.data.set_axis(labels)) for a in found}
-    masks = stage_masks(model)
-    importance = {
-        "mask": masks.importance(),
-        **{name: each.importance() for name, each in attributions.items()},
-        **xgboost_importance(models.xgboost),
-        **rankings,
-    }
-    return Explanations(background, masks, attributions, importance)
-
-
-def split_by_stage(
-    dataset: Dataset, models: Models, background: Tensor, effort: Effort, seed: int
-) -> dict[str, StageSplit]:
-    values = dataset.test.take(sample_of(dataset.test, effort.split_rows, seed)).values
-    backgrounds = {"deep_lift": background[: effort.paired_background], "gradient_shap": background}
-    options: dict[str, Any] = {"n_samples": effort.n_samples, "random_state": seed}
-    return {
-        method: stage_split(
-            models.estimator.predictor_, values, rows, method=method, keep_values=False, **options
-        )
-        for method, rows in backgrounds.items()
-    }
-
-
 @dataclass(frozen=True)
 class Measurements:
-    """Each method returns fields of `Results`, by name."""
+    """All models on the same rows, background and draws. The first model is the primary one."""
 
     dataset: Dataset
-    models: Models
-    explanations: Explanations
+    models: Sequence[NamedModel]
     effort: Effort
     seed: int
 
-    def _test_sample(self, most: int) -> Rows:
-        return self.dataset.test.take(sample_of(self.dataset.test, most, self.seed))
+    @cached_property
+    def _predictors(self) -> dict[str, Predictor]:
+        return {model.name: model.predictor for model in self.models}
+
+    @cached_property
+    def masked(self) -> NamedModel | None:
+        """The model whose masks are judged."""
+        return next((m for m in self.models if isinstance(m.predictor, HasMasks)), None)
+
+    @cached_property
+    def _background(self) -> Tensor:
+        return self._sample(self.dataset.train, _BACKGROUND_ROWS).values
 
     @cached_property
     def _removed_from(self) -> Rows:
-        return self._test_sample(self.effort.ablation_rows)
+        return self._sample(self.dataset.test, self.effort.ablation_rows)
 
-    def removal_curves(self) -> tuple[AblationCurves, ...]:
-        """Gaussian noise for every ranking and both models; other removals for GANDALF's own."""
-        importance = self.explanations.importance
-        every = [name for name in importance if name not in _WITHOUT_CURVES]
-        curves = self._curves("gaussian", {"gandalf": every, "xgboost": every})
+    def _positions(self, rows: Rows, most: int) -> np.ndarray:
+        """At most `most` rows in random order. A smaller sample lies within a larger."""
+        return np.random.default_rng(derive_seed(self.seed, 5)).permutation(len(rows))[:most]
+
+    def _sample(self, rows: Rows, most: int) -> Rows:
+        return rows.take(self._positions(rows, most))
+
+    def explanations(self, rankings: dict[str, pd.Series]) -> Explanations:
+        """Run each explainer on each model that it applies to; `rankings` are the user's."""
+        dataset, effort = self.dataset, self.effort
+        chosen = np.sort(self._positions(dataset.test, effort.explained_rows))
+        values, labels = dataset.test.take(chosen).values, dataset.test_labels[chosen]
+        sample = Sample(
+            values, self._background, self.seed, effort.n_samples, effort.paired_background
+        )
+        summaries, attributions, importance, curved = [], {}, {}, []
+        for model in self.models:
+            own = {
+                ranking_key(model.name, explainer.name): explainer
+                for explainer in EXPLAINERS
+                if isinstance(model.predictor, explainer.needs)
+            }
+            for key, explainer in own.items():
+                found = explainer.explain(model.predictor, sample)
+                if isinstance(found, Attributions):
+                    attributions[key] = replace(found, method=key, data=found.data.set_axis(labels))
+                    found = found.importance()
+                importance[key] = found.rename(key)
+            curved += [key for key, explainer in own.items() if explainer.curves]
+            by_row = tuple(key for key in own if key in attributions)
+            built_in = tuple(key for key in own if key not in attributions)
+            summaries.append(ModelSummary(model.name, by_row, built_in, model.device))
+        for name, ranking in rankings.items():
+            key = f"your_{name}" if name in importance else name
+            if key != name:
+                warn(f"The report has its own ranking named {name!r}, so yours is {key!r}.")
+            importance[key] = ranking.rename(key)
+            curved.append(key)
+        masks = stage_masks(self.masked.predictor) if self.masked else None
+        return Explanations(tuple(summaries), masks, attributions, importance, tuple(curved))
+
+    def removal_curves(self, found: Explanations) -> tuple[AblationCurves, ...]:
+        """Gaussian noise for every ranking and model; other removals for the primary's own."""
+        primary = found.models[0]
+        own = [key for key in found.curved if key in (*primary.built_in, primary.ranking)]
+        curves = self._curves(found, "gaussian", dict.fromkeys(self._predictors, found.curved))
         for removal in self.effort.other_removals:
-            curves += self._curves(removal, {"gandalf": ["mask", "gradient_shap"]})
+            curves += self._curves(found, removal, {primary.name: own})
         return curves
 
-    def _curves(self, removal: str, names: dict[str, list[str]]) -> tuple[AblationCurves, ...]:
-        rows, importance = self._removed_from, self.explanations.importance
-        categorical = self.dataset.codebook.is_categorical
+    def _curves(
+        self, found: Explanations, removal: str, names: Mapping[str, Sequence[str]]
+    ) -> tuple[AblationCurves, ...]:
+        rows, importance = self._removed_from, found.importance
         return ablate(
-            {model: self.models.predictors[model] for model in names},
+            self._predictors,
             {model: {name: importance[name] for name in own} for model, own in names.items()},
             rows.values,
             rows.y,
-            removal=fit_removal(removal, self.explanations.background, categorical),
+            removal=fit_removal(removal, self._background, self.dataset.codebook.is_categorical),
             seed=derive_seed(self.seed, 6),
             n_random=self.effort.random_orders,
             weights=rows.weights,
         )
 
-    def trust(self, ablation: tuple[AblationCurves, ...]) -> dict[str, Any]:
-        dataset, predictors, found = self.dataset, self.models.predictors, self.explanations
+    def trust(self, found: Explanations, ablation: tuple[AblationCurves, ...]) -> Trust:
+        dataset, predictors = self.dataset, self._predictors
         scores = score_models(predictors, dataset.train, dataset.test, dataset.test_groups)
-        masks, importance = self._among_used()
-        ndcg = ndcg_table(importance, device=predictors["gandalf"].device)
-        verdict = judge_masks(scores, masks, importance["gradient_shap"], ndcg, ablation)
+        # Columns that a fitted model set aside are zero in every ranking: agreement for free.
+        schema = dataset.codebook.schema
+        used = [column.used for column in schema.columns]
+        importance = {name: ranking[used] for name, ranking in found.importance.items()}
+        assert found.masks is not None
+        masks = replace(found.masks, values=found.masks.values[..., used], columns=schema.used)
+
+        pairs = ndcg_pairs(list(importance), found.models)
+        ndcg = ndcg_table(importance, pairs, dataset.test.values.device)
+        reference = importance[found.models[0].ranking]
+        verdict = judge_masks(scores, masks, reference, ndcg, ablation, found.models)
         evidence = Evidence(
             predictors, dataset.train, dataset.test, scores, found.attributions, self.seed
         )
+        return Trust(
+            scores=scores,
+            ndcg=ndcg,
+            verdict=verdict,
+            checks=(verdict.check(), *run_checks(evidence)),
+            uncertainty=importance_uncertainty(found.masks, found.attributions, seed=self.seed),
+            stage_splits=self._stage_splits(self.masked.predictor) if self.masked else {},
+        )
+
+    def _stage_splits(self, model: Predictor) -> dict[str, StageSplit]:
+        effort, background = self.effort, self._background
+        values = self._sample(self.dataset.test, effort.split_rows).values
+        paired = background[: effort.paired_background]
+        options: dict[str, Any] = {"n_samples": effort.n_samples, "random_state": self.seed}
         return {
-            "scores": scores,
-            "ndcg": ndcg,
-            "ablation": ablation,
-            "verdict": verdict,
-            "checks": (verdict.check(), *run_checks(evidence)),
-            "uncertainty": importance_uncertainty(found.masks, found.attributions, seed=self.seed),
-            "stage_splits": split_by_stage(
-                dataset, self.models, found.background, self.effort, self.seed
-            ),
+            method: stage_split(model, values, rows, method=method, keep_values=False, **options)
+            for method, rows in (("deep_lift", paired), ("gradient_shap", background))
         }
 
-    def _among_used(self) -> tuple[StageMasks, dict[str, pd.Series]]:
-        """Columns that a fitted model set aside are zero in every ranking: agreement for free."""
-        found, schema = self.explanations, self.dataset.codebook.schema
-        used = [column.used for column in schema.columns]
-        masks = replace(found.masks, values=found.masks.values[..., used], columns=schema.used)
-        return masks, {name: ranking[used] for name, ranking in found.importance.items()}
-
-    def behaviour(self) -> dict[str, Any]:
-        dataset, predictors, found, seed = (
-            self.dataset,
-            self.models.predictors,
-            self.explanations,
-            self.seed,
-        )
-        importance, rows = found.importance["gradient_shap"], self._removed_from
-        return {
-            "groups": correlated_groups(
-                predictors["gandalf"],
+    def behaviour(self, found: Explanations) -> Behaviour:
+        dataset, predictors, seed = self.dataset, self._predictors, self.seed
+        importance, rows = found.importance[found.main.method], self._removed_from
+        return Behaviour(
+            correlated_groups(
+                self.models[0].predictor,
                 rows.values,
                 rows.y,
-                background=found.background,
-                attributions=found.attributions["gradient_shap"],
+                background=self._background,
+                attributions=found.main,
                 seed=seed,
                 weights=rows.weights,
             ),
-            "effects": column_effects(
+            column_effects(
                 predictors, dataset.train.values, importance, seed=seed, top=_SHOWN_EFFECTS
             ),
-            "interactions": find_interactions(
-                predictors, dataset.train.values, importance, seed=seed
-            ),
-            "row_explanations": explain_rows(
+            find_interactions(predictors, dataset.train.values, importance, seed=seed),
+            explain_rows(
                 predictors,
                 dataset.test,
                 dataset.test_labels,
-                found.background,
+                self._background,
                 seed=seed,
                 named=dataset.named,
                 named_labels=dataset.named_labels,
             ),
-        }
+        )
 
     def column_tests(self) -> ColumnTests:
         if self.dataset.test_groups is not None:
@@ -230,12 +269,12 @@ class Measurements:
                 "The column tests take rows as independent, but these come in groups, so more "
                 "columns may pass than their false-discovery rate allows."
             )
-        rows = self._test_sample(_COLUMN_TEST_ROWS)
+        rows = self._sample(self.dataset.test, _COLUMN_TEST_ROWS)
         return column_tests(
-            self.models.estimator.predictor_,
+            self.models[0].predictor,
             rows.values,
             rows.y,
-            background=self.explanations.background,
+            background=self._background,
             seed=derive_seed(self.seed, 7),
             weights=rows.weights,
         )

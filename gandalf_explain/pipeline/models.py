@@ -1,8 +1,10 @@
-"""The two models of a report: trained here, or brought by the user."""
+"""The models of a report: brought by the user, or trained by the functions that `MODELS` lists."""
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,10 +14,10 @@ from gandalf_explain.adapters.xgboost_baseline import fit_xgboost
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import StepTimer
 from gandalf_explain.data.samples import Rows, with_class_weights
-from gandalf_explain.explainers.trees import TreePredictor
 from gandalf_explain.gandalf.estimators import GandalfEstimator, estimator_for
+from gandalf_explain.gandalf.files import plain_parameters
 from gandalf_explain.gandalf.settings import training_plan
-from gandalf_explain.model import Predictor
+from gandalf_explain.model import HasTrees, NamedModel
 from gandalf_explain.pipeline.dataset import Dataset
 from gandalf_explain.pipeline.options import Effort, ModelRequest
 from gandalf_explain.results.run import TuningResult
@@ -24,108 +26,126 @@ from gandalf_explain.tuning.space import GANDALF_RANGES
 
 
 @dataclass(frozen=True)
-class Models:
-    estimator: GandalfEstimator
-    xgboost: TreePredictor
-    tuning: TuningResult | None
+class Job:
+    """What every model of a report is trained on and with."""
 
-    @property
-    def predictors(self) -> dict[str, Predictor]:
-        return {"gandalf": self.estimator.predictor_, "xgboost": self.xgboost}
-
-
-@dataclass(frozen=True)
-class ModelMaker:
     dataset: Dataset
     request: ModelRequest
     effort: Effort
     device: torch.device
     seed: int
+    step: StepTimer
 
-    def make(self, step: StepTimer) -> Models:
-        """The user's own XGBoost is checked first, since it may be refused."""
-        xgboost, tuning = self._adopted_xgboost(), None
-        gandalf = self._adopted_gandalf() or self._new_gandalf()
-        if self.request.training.tune:
-            with step("Tuning"):
-                tuning = self._tune(gandalf)
-            gandalf.set_params(**tuning.best_settings())
-        if not self.request.fitted:
-            with step("Training GANDALF"):
-                self._train(gandalf)
-        if xgboost is None:
-            with step("Training XGBoost"):
-                settings = tuning.best_settings("xgboost") if tuning else self.effort.xgboost
-                xgboost = self._boost(getattr(gandalf, "class_weight", None), settings)
-        return Models(gandalf, xgboost, tuning)
-
-    def _adopted_gandalf(self) -> GandalfEstimator | None:
-        """A copy on the report's device, which names the target as the table does."""
-        if (estimator := copy.copy(self.request.fitted)) is not None:
-            predictor = estimator.predictor_.to(self.device)
-            estimator.predictor_ = replace(predictor, target=self.dataset.target)
-        return estimator
-
-    def _adopted_xgboost(self) -> TreePredictor | None:
-        if self.request.baseline is None:
-            return None
-        dataset, names = self.dataset, [column.name for column in self.dataset.summary.columns]
-        parts = (dataset.train, dataset.validation, dataset.test)
-        rows = Rows(torch.cat([p.values for p in parts]), torch.cat([p.y for p in parts]))
-        baseline = self.request.baseline
-        return adopt_xgboost(baseline, dataset.codebook, dataset.target, self.device, rows, names)
-
-    def _new_gandalf(self) -> GandalfEstimator:
-        """The effort decides only what the user has left open."""
-        target, effort = self.dataset.target, self.effort
-        parameters = {"n_members": effort.members, **self.request.parameters}
-        if len(target.classes) == 2:
-            parameters["positive_class"] = target.classes[-1]
-        if not target.is_classification and "class_weight" in parameters:
-            raise InputError(
-                f"Class weights need classes, but {target.name!r} is a regression target. "
-                "Leave them out, or pass --task classification."
-            )
-        parameters |= {"device": str(self.device), "random_state": self.seed}
-        estimator = estimator_for(target, **parameters)
-        if estimator.max_epochs is None and effort.epochs != 1:
-            full = training_plan(estimator, len(self.dataset.train)).epochs
-            estimator.max_epochs = math.ceil(effort.epochs * full)
-        return estimator
-
-    def _tune(self, estimator: GandalfEstimator) -> TuningResult:
-        """Settings that the user chose stay as they are."""
+    @cached_property
+    def tuning(self) -> TuningResult | None:
+        """The search, if one was asked for. Settings that the user chose stay as they are."""
         dataset, training = self.dataset, self.request.training
-        return tune_rows(
-            estimator,
-            dataset.codebook,
-            dataset.target,
-            dataset.train,
-            dataset.validation,
-            training.tune,
-            seed=self.seed,
-            fixed=[name for name in self.request.parameters if name in GANDALF_RANGES],
-            baseline=self.request.baseline is None,
-            journal=training.tune_journal,
-            scheduler=training.scheduler,
-        )
+        if not training.tune:
+            return None
+        estimator = _new_gandalf(self)
+        with self.step("Tuning"):
+            return tune_rows(
+                estimator,
+                dataset.codebook,
+                dataset.target,
+                dataset.train,
+                dataset.validation,
+                training.tune,
+                seed=self.seed,
+                fixed=[name for name in self.request.parameters if name in GANDALF_RANGES],
+                baseline=self.request.baseline is None,
+                journal=training.tune_journal,
+                scheduler=training.scheduler,
+            )
 
-    def _train(self, estimator: GandalfEstimator) -> None:
-        dataset, scheduler = self.dataset, self.request.training.scheduler
-        rows = (dataset.train, dataset.validation)
+
+def train_gandalf(name: str, job: Job) -> NamedModel:
+    dataset, estimator = job.dataset, _new_gandalf(job)
+    if job.tuning:
+        estimator.set_params(**job.tuning.best_settings())
+    rows, scheduler = (dataset.train, dataset.validation), job.request.training.scheduler
+    with job.step("Training GANDALF"):
         estimator.fit_rows(
-            dataset.codebook, dataset.target, *rows, seed=self.seed, scheduler=scheduler
+            dataset.codebook, dataset.target, *rows, seed=job.seed, scheduler=scheduler
         )
-        estimator.origin_ = dataset.origin
+    estimator.origin_ = dataset.origin
+    return _gandalf(name, estimator)
 
-    def _boost(self, class_weight: Any, settings: dict[str, Any]) -> TreePredictor:
-        """On GANDALF's rows and columns, and with its class weights."""
-        dataset = self.dataset
+
+def train_xgboost(name: str, job: Job) -> NamedModel:
+    """On GANDALF's rows and columns, and with its class weights."""
+    dataset, request = job.dataset, job.request
+    class_weight = getattr(request.fitted, "class_weight", request.parameters.get("class_weight"))
+    settings = job.tuning.best_settings(name) if job.tuning else job.effort.xgboost
+    with job.step("Training XGBoost"):
         train, validation = (
             with_class_weights(rows, dataset.target, class_weight, dataset.train)
             for rows in (dataset.train, dataset.validation)
         )
-        where: dict[str, Any] = {"seed": self.seed, "device": self.device}
-        return fit_xgboost(
-            dataset.codebook, dataset.target, train, validation, parameters=settings, **where
+        options: dict[str, Any] = {"seed": job.seed, "device": job.device, "parameters": settings}
+        predictor = fit_xgboost(dataset.codebook, dataset.target, train, validation, **options)
+    return _trees(name, predictor)
+
+
+MODELS: dict[str, Callable[[str, Job], NamedModel]] = {
+    "gandalf": train_gandalf,
+    "xgboost": train_xgboost,
+}
+
+
+def make_models(job: Job) -> list[NamedModel]:
+    """The primary model first. The user's own are checked before any training, as they may fail."""
+    brought = {model.name: model for model in _brought(job)}
+    return [brought.get(name) or train(name, job) for name, train in MODELS.items()]
+
+
+def _brought(job: Job) -> list[NamedModel]:
+    dataset, models = job.dataset, []
+    if (baseline := job.request.baseline) is not None:
+        names = [column.name for column in dataset.summary.columns]
+        parts = (dataset.train, dataset.validation, dataset.test)
+        rows = Rows(torch.cat([p.values for p in parts]), torch.cat([p.y for p in parts]))
+        trees = adopt_xgboost(baseline, dataset.codebook, dataset.target, job.device, rows, names)
+        models.append(_trees("xgboost", trees))
+    if (estimator := copy.copy(job.request.fitted)) is not None:
+        # A copy on the report's device, which names the target as the table does.
+        estimator.predictor_ = replace(estimator.predictor_.to(job.device), target=dataset.target)
+        models.append(_gandalf("gandalf", estimator))
+    return models
+
+
+def _new_gandalf(job: Job) -> GandalfEstimator:
+    """The effort decides only what the user has left open."""
+    target, effort = job.dataset.target, job.effort
+    parameters = {"n_members": effort.members, **job.request.parameters}
+    if len(target.classes) == 2:
+        parameters["positive_class"] = target.classes[-1]
+    if not target.is_classification and "class_weight" in parameters:
+        raise InputError(
+            f"Class weights need classes, but {target.name!r} is a regression target. "
+            "Leave them out, or pass --task classification."
         )
+    parameters |= {"device": str(job.device), "random_state": job.seed}
+    estimator = estimator_for(target, **parameters)
+    if estimator.max_epochs is None and effort.epochs != 1:
+        full = training_plan(estimator, len(job.dataset.train)).epochs
+        estimator.max_epochs = math.ceil(effort.epochs * full)
+    return estimator
+
+
+def _gandalf(name: str, estimator: GandalfEstimator) -> NamedModel:
+    """Its settings include those that follow from the table, where that is on record."""
+    settings = plain_parameters(estimator.get_params())
+    settings["hidden_width"] = estimator.network_.gflu.hidden_width
+    if estimator.origin_ is not None:
+        plan = training_plan(estimator, len(estimator.origin_.split().train))
+        settings |= {"max_epochs": plan.epochs, "batch_size": plan.batch_size}
+        settings["patience"] = plan.patience
+    for elsewhere in ("device", "random_state", "verbose", "columns"):
+        del settings[elsewhere]
+    return NamedModel(name, estimator.predictor_, estimator, estimator.history_, settings)
+
+
+def _trees(name: str, predictor: HasTrees) -> NamedModel:
+    rounds = predictor.booster.num_boosted_rounds()
+    return NamedModel(name, predictor, predictor.booster, settings={f"{name}_rounds": rounds})

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 
@@ -12,9 +12,9 @@ from gandalf_explain.core.errors import InputError, listed, unknown_name
 from gandalf_explain.data.table import ReadOptions
 from gandalf_explain.data.target import Label
 from gandalf_explain.gandalf.estimators import GandalfEstimator, load_model
-from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.settings import Settings, check_settings
 from gandalf_explain.io.atomic import PathLike
+from gandalf_explain.model import HasGradients, Predictor
 from gandalf_explain.tuning.search import check_tuning
 
 # Past these sizes, fewer rows are measured, so that a report's time levels off.
@@ -40,10 +40,12 @@ class Effort:
     column_tests: bool = False
     xgboost: dict[str, Any] = field(default_factory=dict)
 
-    def scaled_to(self, network: GandalfNetwork) -> "Effort":
-        weights = sum(parameter.numel() for parameter in network.gflu.parameters())
-        share = min(1.0, _FULL_EFFORT_WEIGHTS * network.n_members / 4 / weights)
-        per_output = min(share, _FULL_EFFORT_OUTPUTS / network.n_outputs)
+    def scaled_to(self, predictors: Sequence[Predictor]) -> "Effort":
+        share = 1.0
+        for network in (each.network for each in predictors if isinstance(each, HasGradients)):
+            weights = sum(parameter.numel() for parameter in network.gflu.parameters())
+            share = min(share, _FULL_EFFORT_WEIGHTS * network.n_members / 4 / weights)
+        per_output = min(share, _FULL_EFFORT_OUTPUTS / predictors[0].target.n_outputs)
         return replace(
             self,
             explained_rows=max(_MIN_ROWS, int(self.explained_rows * per_output)),
@@ -125,6 +127,54 @@ class ModelRequest:
     @property
     def validation_share(self) -> float:
         return float(self.parameters.get("validation_fraction", Settings.validation_fraction))
+
+
+class ExplainOptions(TypedDict, total=False):
+    """The keywords that `explain` hands on: the fields of the classes above, and the model's."""
+
+    task: str | None
+    positive_class: Label | None
+    drop: str | Sequence[str]
+    columns: Mapping[str, str] | None
+    group: str | None
+    time: str | None
+    test_share: float
+    sample_weight: Any
+    id_column: str | None
+    rows: Sequence[Any] | str | int
+    tune: int
+    tune_journal: PathLike | None
+    scheduler: Scheduler
+
+    sheet: str | int | None
+    separator: str | None
+    decimal: str | None
+    encoding: str | None
+    header_row: int | None
+    date_order: str | None
+
+    n_stages: int
+    n_members: int
+    masking: str
+    max_epochs: int | None
+    batch_size: int | None
+    early_stopping: bool
+    validation_fraction: float
+    patience: int | None
+    learning_rate: float
+    weight_decay: float
+    dropout: float
+    init_sparsity: float
+    learn_t: bool
+    hidden_width: int | None
+    head: Sequence[int]
+    mask_function: str
+    mask_init: str
+    mask_noise: float
+    number_transform: str
+    category_encoding: str
+    mixed_precision: bool
+    class_weight: Mapping[Any, float] | str | None
 
 
 _ROLES = ("group", "time", "id_column")

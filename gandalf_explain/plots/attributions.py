@@ -29,9 +29,7 @@ from gandalf_explain.plots.style import BLUE, CRIMSON, GREY, INK, LOW_TO_HIGH, M
 from gandalf_explain.plots.text import (
     axis_title,
     left_out,
-    model_label,
     number,
-    ranking_label,
     short_names,
     shorten,
     units_label,
@@ -40,6 +38,7 @@ from gandalf_explain.plots.text import (
 )
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.effects import RowExplanation, Waterfall
+from gandalf_explain.results.labels import model_label, ranking_label
 
 _MAX_SWARM_ROWS = 600
 _MAX_SCATTER_ROWS = 3000

@@ -31,7 +31,6 @@ from gandalf_explain.plots.text import (
     axis_title,
     class_labels,
     left_out,
-    model_label,
     short_names,
     shorten,
     units_label,
@@ -39,6 +38,7 @@ from gandalf_explain.plots.text import (
     wrap,
 )
 from gandalf_explain.results.effects import Axis, Effect, Interactions, Surface
+from gandalf_explain.results.labels import model_label
 
 _MAX_LEVELS = 14
 

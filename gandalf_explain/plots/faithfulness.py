@@ -13,19 +13,16 @@ from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.plots.axes import area_key, line_key, number_axis
 from gandalf_explain.plots.sheet import Panels, Sheet
 from gandalf_explain.plots.style import BLUE, CRIMSON, GREY, MUTED, Pen, pens_of, themed
-from gandalf_explain.plots.text import (
+from gandalf_explain.plots.text import left_out, number, short_names, shorten
+from gandalf_explain.results.faithfulness import AblationCurves, NdcgTable
+from gandalf_explain.results.labels import (
     capitalised,
-    left_out,
     metric_label,
     model_label,
     model_of,
-    number,
     ranking_label,
     removal_label,
-    short_names,
-    shorten,
 )
-from gandalf_explain.results.faithfulness import AblationCurves, NdcgTable
 
 _MINOR_RANKINGS = ("xgboost_weight", "xgboost_cover")
 _CHANCE = Pen(MUTED, "none", ":")

@@ -35,22 +35,18 @@ from gandalf_explain.plots.style import (
     pens_of,
     themed,
 )
-from gandalf_explain.plots.text import (
+from gandalf_explain.plots.text import left_out, percent, short_names, shorten, wrap
+from gandalf_explain.results.attributions import Attributions, StageMasks
+from gandalf_explain.results.checks import ColumnGroups, ColumnTests
+from gandalf_explain.results.faithfulness import ImportanceUncertainty
+from gandalf_explain.results.labels import (
     capitalised,
-    left_out,
     method_label,
     metric_label,
     model_label,
     model_of,
-    percent,
     ranking_label,
-    short_names,
-    shorten,
-    wrap,
 )
-from gandalf_explain.results.attributions import Attributions, StageMasks
-from gandalf_explain.results.checks import ColumnGroups, ColumnTests
-from gandalf_explain.results.faithfulness import ImportanceUncertainty
 
 _USUAL = ("gradient_shap", "mask", "xgboost_shap", "xgboost_gain")
 _INTERVAL = Pen(INK, "none")

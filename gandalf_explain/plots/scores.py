@@ -21,13 +21,12 @@ from gandalf_explain.plots.style import BLUES, MUTED, SERIES_PENS, Pen, pens_of,
 from gandalf_explain.plots.text import (
     class_labels,
     left_out,
-    metric_label,
-    model_label,
     number,
     short_names,
     shorten,
     width_of,
 )
+from gandalf_explain.results.labels import metric_label, model_label
 from gandalf_explain.results.scores import ClassDiagnostics, Scores
 
 _REFERENCE = Pen(MUTED, "none", ":")

@@ -16,8 +16,9 @@ from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.plots.axes import SLANTED, area_key, colour_bar, largest, share_axis
 from gandalf_explain.plots.sheet import Keys, Panels, Sheet
 from gandalf_explain.plots.style import BLUES, GREENS, INK, PURPLES, RED, themed
-from gandalf_explain.plots.text import left_out, method_label, percent, short_names, width_of
+from gandalf_explain.plots.text import left_out, percent, short_names, width_of
 from gandalf_explain.results.attributions import StageMasks, StageSplit
+from gandalf_explain.results.labels import method_label
 
 _MAX_ROW_LABELS = 16
 _MAX_TOTALS_WRITTEN = 24

@@ -1,7 +1,4 @@
-"""Names, labels and numbers as readers see them, fitted to the room that a figure has.
-
-A key that is not listed, such as the name of a user's own ranking, is shown as it is.
-"""
+"""Names and numbers, fitted to the room that a figure has."""
 
 import math
 import textwrap
@@ -10,28 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate, takewhile
 
-from gandalf_explain.results.scores import METRIC_LABELS
-
 NAME_WIDTH = 34
 _UNDRAWABLE = ("Cc", "Cs", "Cn", "Zl", "Zp")
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
-_MODELS = {"gandalf": "GANDALF", "xgboost": "XGBoost", "naive": "Naive model"}
-_METHODS = {
-    "mask": ("gandalf", "masks"),
-    "gradient_shap": ("gandalf", "GradientSHAP"),
-    "deep_lift": ("gandalf", "DeepLIFT"),
-    "xgboost_gain": ("xgboost", "gain"),
-    "xgboost_total_gain": ("xgboost", "total gain"),
-    "xgboost_weight": ("xgboost", "split count"),
-    "xgboost_cover": ("xgboost", "cover"),
-    "xgboost_shap": ("xgboost", "TreeSHAP"),
-}
-_METRICS = {**METRIC_LABELS, "mse": "mean squared error", "squared_error": "squared error"}
-_REMOVALS = {
-    "gaussian": "Gaussian noise",
-    "marginal": "values from other rows",
-    "conditional": "values drawn given the remaining columns",
-}
 
 
 def width_of(text: str) -> int:
@@ -135,36 +113,6 @@ def _clashes(labels: list[str]) -> list[list[int]]:
     return [same for same in positions.values() if len(same) > 1]
 
 
-def model_label(model: str) -> str:
-    return _MODELS.get(model, model)
-
-
-def model_of(ranking: str) -> str | None:
-    """The key of the model that a ranking describes; None for a user's own."""
-    return _METHODS[ranking][0] if ranking in _METHODS else None
-
-
-def method_label(ranking: str) -> str:
-    """A ranking's name without its model's: "masks", "TreeSHAP"."""
-    return _METHODS[ranking][1] if ranking in _METHODS else ranking
-
-
-def ranking_label(ranking: str) -> str:
-    """A ranking's name with its model's: "GANDALF masks", "XGBoost TreeSHAP"."""
-    model = model_of(ranking)
-    return f"{model_label(model)} {method_label(ranking)}" if model else ranking
-
-
-def metric_label(metric: str) -> str:
-    """A metric's name as it stands inside a sentence."""
-    return _METRICS.get(metric, metric)
-
-
-def removal_label(removal: str) -> str:
-    """What replaces a removed column; it completes "replaced by"."""
-    return _REMOVALS.get(removal, removal)
-
-
 def units_label(units: str, class_name: str | None = None) -> str:
     """What an attribution or effect is measured in, for one class where there are several."""
     return shorten(units, 64) + ("" if class_name is None else f" of class {class_name}")
@@ -173,8 +121,3 @@ def units_label(units: str, class_name: str | None = None) -> str:
 def class_labels(classes: tuple[str, ...]) -> list[str]:
     """Distinct labels for a legend, where a bare number would not read as a class."""
     return [f"Class {name}" if name.isdigit() else name for name in short_names(classes, 20)]
-
-
-def capitalised(label: str) -> str:
-    """The label at the start of a sentence. Unlike `str.capitalize`, it keeps "ROC AUC"."""
-    return label[:1].upper() + label[1:]

@@ -17,7 +17,8 @@ from gandalf_explain.plots.axes import (
 )
 from gandalf_explain.plots.sheet import Panels, Sheet
 from gandalf_explain.plots.style import BLUE, GREY, INK, MUTED, Pen, pens_of, themed
-from gandalf_explain.plots.text import capitalised, metric_label, model_label, percent, short_names
+from gandalf_explain.plots.text import percent, short_names
+from gandalf_explain.results.labels import capitalised, metric_label, model_label
 from gandalf_explain.results.run import TrainingHistory, TuningResult
 
 _TRAIN, _VALIDATION, _KEPT = Pen(GREY, "none", "--"), Pen(BLUE, "none"), Pen(INK, "o", "none")

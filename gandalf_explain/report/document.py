@@ -7,10 +7,22 @@ from gandalf_explain.core import __version__
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.report import codec
 from gandalf_explain.report.codec import Json
-from gandalf_explain.report.results import MAIN_RANKING, Results
+from gandalf_explain.report.results import Results
 
 FORMAT = 1
 
+# Each check's title and lead, for the files that do not hold them.
+_UNSAVED_WORDS = {
+    "masks": ("Can the masks be believed?", ""),
+    "leak": ("Does a column give the target away?", "The table seems to give the answer away"),
+    "identifier": ("Does an identifier carry the model?", "The model may be recognising rows"),
+    "repeated_rows": ("Are held-out rows also training rows?", "The scores may be too good"),
+    "imbalance": ("Is a class rare?", "A class is rare"),
+    "overfitting": ("Does GANDALF overfit?", "The model partly memorised its training rows"),
+    "baseline": ("Does GANDALF keep up with XGBoost?", "XGBoost is the better model here"),
+    "convergence": ("Have the attributions converged?", "The explanations are imprecise"),
+    "randomisation": ("Do the attributions depend on what was learned?", ""),
+}
 _CURVES = ("removed", "morf", "lerf")
 
 
@@ -43,15 +55,21 @@ def from_document(document: Json) -> Results:
         }
         for name, values in document["importance"].items()
     }
-    if MAIN_RANKING not in importance:
-        raise KeyError(MAIN_RANKING)
     regular = {
         "data": {**data, "target": target},
         "importance": importance,
         "ndcg": {"entries": document["ndcg"]},
+        "checks": [_with_words(check) for check in document["checks"]],
     }
     results: Results = codec.decode(Results, {**document, **regular})
+    if not results.models or results.primary.ranking not in importance:
+        raise KeyError(results.primary.ranking if results.models else "models")
     return results
+
+
+def _with_words(check: Json) -> Json:
+    title, lead = _UNSAVED_WORDS.get(check["id"], (check["id"], ""))
+    return {"title": title, "lead": lead, **check}
 
 
 def dumps(document: Json) -> bytes:

@@ -3,10 +3,9 @@
 import base64
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import jinja2
 import pandas as pd
@@ -15,28 +14,20 @@ from gandalf_explain.core import progress
 from gandalf_explain.core.errors import counted
 from gandalf_explain.io.export import write_csv
 from gandalf_explain.plots.sheet import Picture, render
-from gandalf_explain.plots.text import capitalised, metric_label, model_label, number, ranking_label
-from gandalf_explain.report import tables, words
+from gandalf_explain.plots.text import number
+from gandalf_explain.report import words
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections import answer, columns, effects, scores, trust, waterfalls
-from gandalf_explain.report.sections.section import Exhibit
-from gandalf_explain.report.sections.trust import removal_sentence
+from gandalf_explain.report.sections import SECTIONS, columns, report_tables
+from gandalf_explain.report.sections.section import Exhibit, Table
+from gandalf_explain.results.labels import (
+    capitalised,
+    method_label,
+    metric_label,
+    model_label,
+    ranking_label,
+)
 
 _KEPT_FOR_TABLES = 400_000
-_EXHIBITS: dict[str, Callable[[Results], list[Exhibit]]] = {
-    "importance": columns.importance,
-    "groups": columns.groups,
-    "column_tests": columns.column_tests,
-    "ablation": trust.ablation,
-    "ndcg": trust.ndcg,
-    "stages": trust.stages,
-    "diagnostics": scores.diagnostics,
-    "training": scores.training,
-    "tuning": scores.tuning,
-    "beeswarm": effects.beeswarm,
-    "interactions": effects.interactions,
-    "rows": waterfalls.waterfalls,
-}
 # The page stays under 5 MB, which mail servers accept.
 _PAGE_BYTES = 4_700_000
 _BYTES_A_COLUMN = 800
@@ -61,12 +52,12 @@ class Assets:
 
 
 def make_assets(
-    exhibits: Iterable[Exhibit], frames: Mapping[str, pd.DataFrame], room: int, png: bool
+    exhibits: Iterable[Exhibit], listed: Iterable[Table], room: int, png: bool
 ) -> Assets:
     """Past `room` bytes, later exhibits and larger tables are left out of the page."""
     drawing = progress.track(list(exhibits), "Drawing")
     pictures = {exhibit.name: render(exhibit.draw, png=png) for exhibit in drawing}
-    tables = {name: _csv(frame) for name, frame in frames.items()}
+    tables = {name: _csv(frame) for name, _, frame in listed if frame is not None}
     svgs = {name: _address("image/svg+xml", p.svg.encode()) for name, p in pictures.items()}
     shown = _within(room - _KEPT_FOR_TABLES, svgs)
     by_size = sorted(tables, key=lambda name: len(tables[name]))
@@ -96,34 +87,30 @@ def _within(budget: int, addresses: Mapping[str, str]) -> dict[str, str]:
 
 def draw_files(results: Results) -> dict[str, bytes]:
     """The page, the figures and the tables, by their paths in the folder."""
-    context = _context(results, png=True)
-    return {**context["assets"].files(), "report.html": _page(context, embedded=False).encode()}
+    page, assets = _page(results, embedded=False)
+    return {**assets.files(), "report.html": page.encode()}
 
 
 def notebook_page(results: Results) -> str:
-    return _page(_context(results, png=False), embedded=True)
+    return _page(results, embedded=True)[0]
 
 
-def _context(results: Results, png: bool) -> dict[str, Any]:
-    exhibits = {key: build(results) for key, build in _EXHIBITS.items()}
-    by_column, by_class = effects.column_views(results), effects.class_views(results)
-    lists = [*by_column.values(), *(view.exhibits for view in by_class), *exhibits.values()]
-    every = [exhibit for listed in lists for exhibit in listed]
+def _page(results: Results, embedded: bool) -> tuple[str, Assets]:
+    parts = [(section, section.exhibits(results)) for section in SECTIONS]
+    every = [exhibit for _, groups in parts for group in groups.values() for exhibit in group]
+    tables = report_tables(results)
     room = _PAGE_BYTES - _BYTES_A_COLUMN * min(len(results.data.columns), columns.MAX_LISTED)
-    return {
-        "results": results,
-        "exhibits": exhibits,
-        "column_views": by_column,
-        "class_views": by_class,
-        "column_rows": columns.column_rows(results),
-        "removal_note": removal_sentence(results.ablation, label=ranking_label),
-        "assets": make_assets(every, tables.report_tables(results), room, png),
-    }
+    assets = make_assets(every, tables, room, png=not embedded)
 
-
-def _page(context: dict[str, Any], embedded: bool) -> str:
-    page = _environment().get_template("page.html").render(context, embedded=embedded)
-    return _CONTROL_CHARACTERS.sub("\ufffd", page)
+    shared = {"results": results, "assets": assets, "tables": tables}
+    bodies = []
+    for section, exhibits in parts:
+        if any(exhibits.values()) or not section.optional:
+            template = _environment().select_template([f"{section.id}.html", "figures.html"])
+            body = template.render(shared, exhibits=exhibits, **section.values(results))
+            bodies.append((section, body))
+    page = _environment().get_template("page.html").render(shared, bodies=bodies, embedded=embedded)
+    return _CONTROL_CHARACTERS.sub("\ufffd", page), assets
 
 
 @cache
@@ -139,6 +126,8 @@ def _environment() -> jinja2.Environment:
         capitalised=capitalised,
         counted=counted,
         decimals=words.decimals,
+        joined=words.joined,
+        method_label=method_label,
         metric_label=metric_label,
         model_label=model_label,
         number=number,
@@ -146,15 +135,5 @@ def _environment() -> jinja2.Environment:
         quoted=words.quoted,
         ranking_label=ranking_label,
     )
-    environment.globals.update(
-        answer=answer,
-        criterion_titles=trust.CRITERION_TITLES,
-        largest_share=columns.largest_share,
-        metric_meanings=scores.METRIC_MEANINGS,
-        most_listed=columns.MAX_LISTED,
-        scale_note=effects.scale_note,
-        score=words.score,
-        shown_rankings=columns.shown_rankings,
-        table_descriptions=tables.DESCRIPTIONS,
-    )
+    environment.globals["score"] = words.score
     return environment

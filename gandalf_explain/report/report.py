@@ -12,11 +12,11 @@ import pandas as pd
 from gandalf_explain.core import progress
 from gandalf_explain.core.errors import printable
 from gandalf_explain.io.atomic import PathLike
-from gandalf_explain.plots.text import metric_label, model_label
 from gandalf_explain.report import folder, swap
 from gandalf_explain.report.results import Results
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Verdict
+from gandalf_explain.results.labels import method_label, metric_label, model_label
 
 _TOP = 5
 _WIDTH = 100
@@ -26,8 +26,14 @@ _WIDEST_ALIGNED_NAME = 32
 class Report:
     """The results of one run, with the model that they describe.
 
-    `results` holds every number, and `model` is the fitted GANDALF. `attributions` maps each
-    method to its values for all explained rows; it is empty in a report read from a folder.
+    Attributes
+    ----------
+    results : Results
+        Every number of the run.
+    model : GandalfClassifier or GandalfRegressor
+        The fitted GANDALF.
+    attributions : dict of Attributions
+        Each method's values for all explained rows; empty in a report read from a folder.
     """
 
     def __init__(
@@ -51,7 +57,7 @@ class Report:
 
     @property
     def importance(self) -> pd.DataFrame:
-        """Columns × rankings, from the most important column by GradientSHAP to the least."""
+        """Columns × rankings, from the primary model's most important column to its least."""
         return self.results.importance_frame()
 
     @property
@@ -72,8 +78,17 @@ class Report:
     def save(self, path: PathLike, overwrite: bool = False, *, row_values: bool = True) -> Path:
         """Write the report folder and return the path of its page.
 
-        An earlier report is replaced only with `overwrite`, and other files are left alone.
-        Without `row_values`, nothing that describes a single row is written.
+        Parameters
+        ----------
+        path : path
+        overwrite : bool
+            Whether to replace an earlier report. Other files are always left alone.
+        row_values : bool
+            If false, nothing that describes a single row is written.
+
+        Returns
+        -------
+        Path
         """
         results = self.results if row_values else self.results.without_rows()
         save_model = None if self.model is None else self.model.save
@@ -95,7 +110,17 @@ class Report:
 
 
 def load_report(path: PathLike) -> Report:
-    """Read a report folder, with its model if the folder still has it."""
+    """Read a report folder, with its model if the folder still has it.
+
+    Parameters
+    ----------
+    path : path
+        The folder, or its page or `results.json`.
+
+    Returns
+    -------
+    Report
+    """
     from gandalf_explain.gandalf.estimators import load_model
 
     place = folder.report_folder(path)
@@ -126,7 +151,9 @@ def _top_columns(results: Results) -> list[str]:
     directions = {effect.column: effect.summary for effect in results.effects if results.has_signal}
     width = min(max(map(len, top.index)), _WIDEST_ALIGNED_NAME)
     caveat = "" if results.has_signal else " (not meaningful: no signal was shown)"
-    return [f"Top columns, by share of GradientSHAP importance{caveat}"] + [
+    return [
+        f"Top columns, by share of {method_label(results.primary.ranking)} importance{caveat}"
+    ] + [
         f"  {rank}. {name:<{width}} {share:6.1%}  {directions.get(name, '')}".rstrip()
         for rank, (name, share) in enumerate(top.items(), start=1)
     ]

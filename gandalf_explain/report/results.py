@@ -15,7 +15,15 @@ from gandalf_explain.results.faithfulness import (
     NdcgTable,
     TruthScores,
 )
-from gandalf_explain.results.run import DataSummary, Run, TrainingHistory, TuningResult
+from gandalf_explain.results.labels import ranking_key
+from gandalf_explain.results.run import (
+    DEFAULT_MODELS,
+    DataSummary,
+    ModelSummary,
+    Run,
+    TrainingHistory,
+    TuningResult,
+)
 from gandalf_explain.results.scores import Scores
 
 SAMPLED_COLUMNS = 12
@@ -24,7 +32,6 @@ SAMPLED_CLASSES = 10
 _SAMPLE_ROWS = 500
 _MIN_SAMPLE_ROWS = 100
 _SAMPLE_VALUES = 80_000
-MAIN_RANKING = "gradient_shap"
 
 
 @dataclass(frozen=True)
@@ -83,8 +90,18 @@ def _spaced_rows(available: int, values_a_row: int) -> np.ndarray:
 class Results:
     """The numbers of one run, from which the whole report can be drawn again.
 
-    Dictionaries are keyed by ranking. `checks` includes the verdict's, under the id `masks`.
-    Only `attribution_sample` and `row_explanations` describe single rows.
+    Attributes
+    ----------
+    models : tuple of ModelSummary
+        Each model with the keys of its rankings, the primary one first.
+    importance, uncertainty, attribution_summaries : dict
+        Keyed by ranking.
+    checks : tuple of Check
+        With the verdict's, under the id `masks`.
+    masks, stage_splits, history
+        GANDALF's; None or empty in a report without it.
+    attribution_sample, row_explanations
+        The only fields that describe single rows.
     """
 
     data: DataSummary
@@ -94,7 +111,7 @@ class Results:
     ablation: tuple[AblationCurves, ...]
     verdict: Verdict
     checks: tuple[Check, ...]
-    masks: StageMasks
+    masks: StageMasks | None
     run: Run
     history: TrainingHistory | None = None
     stage_splits: dict[str, StageSplit] = field(default_factory=dict)
@@ -109,16 +126,33 @@ class Results:
     truth: TruthScores | None = None
     attribution_sample: Attributions | None = None
     row_explanations: tuple[RowExplanation, ...] = ()
+    models: tuple[ModelSummary, ...] = DEFAULT_MODELS
+
+    @property
+    def primary(self) -> ModelSummary:
+        """The model that the answer is about."""
+        return self.models[0]
+
+    @property
+    def others(self) -> tuple[ModelSummary, ...]:
+        """The models whose reasons can be compared with the primary one's."""
+        return tuple(model for model in self.models[1:] if model.ranking in self.importance)
+
+    @property
+    def masked(self) -> ModelSummary | None:
+        """The model that `masks` and `stage_splits` describe."""
+        return next((m for m in self.models if ranking_key(m.name, "mask") in m.built_in), None)
 
     def without_rows(self) -> "Results":
         """The same results with nothing that describes a single row."""
         return replace(self, attribution_sample=None, row_explanations=())
 
-    def ranked(self, ranking: str = MAIN_RANKING) -> pd.Series:
-        """One ranking's importances, largest first."""
-        return self.importance[ranking].sort_values(ascending=False, kind="stable")
+    def ranked(self, ranking: str | None = None) -> pd.Series:
+        """One ranking's importances, largest first; by default the primary model's main one."""
+        importance = self.importance[ranking or self.primary.ranking]
+        return importance.sort_values(ascending=False, kind="stable")
 
-    def shares(self, ranking: str = MAIN_RANKING) -> pd.Series:
+    def shares(self, ranking: str | None = None) -> pd.Series:
         """Each column's part of a ranking's total, largest first; zeros if the total is zero."""
         ranked = self.ranked(ranking)
         return ranked / (ranked.abs().sum() or 1.0)

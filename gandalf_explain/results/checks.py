@@ -5,34 +5,21 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import pandas as pd
 
-CHECK_TITLES = {
-    "masks": "Can the masks be believed?",
-    "leak": "Does a column give the target away?",
-    "identifier": "Does an identifier carry the model?",
-    "repeated_rows": "Are held-out rows also training rows?",
-    "imbalance": "Is a class rare?",
-    "overfitting": "Does GANDALF overfit?",
-    "baseline": "Does GANDALF keep up with XGBoost?",
-    "convergence": "Have the attributions converged?",
-    "randomisation": "Do the attributions depend on what was learned?",
-}
-
 
 @dataclass(frozen=True)
 class Check:
     """One finding under a stable id, with the columns it concerns.
 
-    `status` is ok, warning or skipped; for `masks` it is the verdict's.
+    `status` is ok, warning or skipped; for `masks` it is the verdict's. `title` is the question
+    that the check asks, and `lead` opens its warning.
     """
 
     id: str
     status: str
     message: str
     columns: tuple[str, ...] = ()
-
-    @property
-    def title(self) -> str:
-        return CHECK_TITLES.get(self.id, self.id)
+    title: str = ""
+    lead: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,7 +49,7 @@ class Verdict:
     criteria: tuple[Criterion, ...]
 
     def check(self) -> Check:
-        return Check("masks", self.status, self.message)
+        return Check("masks", self.status, self.message, title="Can the masks be believed?")
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame([asdict(criterion) for criterion in self.criteria])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain.data.target import Target
+from gandalf_explain.results.labels import model_label
 
 Setting = bool | int | float | str | None
 
@@ -174,3 +175,37 @@ class Run:
     data_sha256: str
     seconds: float
     steps: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """One model of a report, and the keys of its rankings in `Results.importance`.
+
+    `attributions` name those that come from row-level values, the model's main one first.
+    `built_in` names the others, such as masks or gain. `device` is where the model ran.
+    """
+
+    name: str
+    attributions: tuple[str, ...]
+    built_in: tuple[str, ...] = ()
+    device: str = ""
+
+    @property
+    def label(self) -> str:
+        return model_label(self.name)
+
+    @property
+    def ranking(self) -> str:
+        """The ranking that speaks for this model; empty if no method can attribute to it."""
+        return next(iter(self.attributions), "")
+
+
+# What a report that does not list its models holds.
+DEFAULT_MODELS = (
+    ModelSummary("gandalf", ("gradient_shap", "deep_lift"), ("mask",)),
+    ModelSummary(
+        "xgboost",
+        ("xgboost_shap",),
+        ("xgboost_gain", "xgboost_total_gain", "xgboost_weight", "xgboost_cover"),
+    ),
+)

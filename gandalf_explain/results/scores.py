@@ -58,7 +58,7 @@ class ResidualDiagnostics:
 
 @dataclass(frozen=True)
 class Scores:
-    """Scores of `gandalf`, `xgboost` and `naive` with 95% intervals over held-out rows.
+    """Held-out scores with 95% intervals: the primary model's first, and `naive`'s last.
 
     `metric` is the headline (accuracy or r2) and `decision_metric` the one that checks rest on
     (log_loss or r2). A score that these rows leave undefined is NaN.
@@ -79,6 +79,12 @@ class Scores:
     @property
     def models(self) -> tuple[str, ...]:
         return tuple(self.table["model"].unique())
+
+    @property
+    def rival(self) -> str | None:
+        """Of the models after the first, the best by the decision metric; None without one."""
+        others = [model for model in self.models[1:] if model != "naive"]
+        return min(others, key=lambda m: self.advantage(self.models[0], m).value, default=None)
 
     @property
     def metrics(self) -> tuple[str, ...]:

@@ -2,15 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gandalf_explain.plots.text import (
-    NAME_WIDTH,
-    metric_label,
-    number,
-    percent,
-    ranking_label,
-    short_names,
-    width_of,
-)
+from gandalf_explain.plots.text import NAME_WIDTH, number, percent, short_names, width_of
+from gandalf_explain.results.labels import metric_label, ranking_label
 from tests.plots.examples import LONG, TYPED
 
 

@@ -8,7 +8,7 @@ import pytest
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.report import document
 from gandalf_explain.report.folder import read_results, render
-from gandalf_explain.report.tables import report_tables
+from gandalf_explain.report.sections import report_tables
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -54,8 +54,8 @@ def test_reading_back_loses_nothing(make_results, with_every_option, classes):
     back = document.from_document(strict(text))
     assert back.data == results.data
     assert document.dumps(document.to_document(back)) == text
-    tables = report_tables(back)
-    for name, table in report_tables(results).items():
+    tables = {name: frame for name, _, frame in report_tables(back)}
+    for name, _, table in report_tables(results):
         pd.testing.assert_frame_equal(tables[name], table, check_exact=True, obj=name)
 
 

@@ -12,7 +12,7 @@ from analyses.paper.publish.claims import Claim, better, by_split
 from analyses.paper.publish.page import Frames, Page, Picture, legend_below, panels
 from analyses.paper.publish.trial_figure import BINS, draw_settings, ranked
 from gandalf_explain.plots.style import pens_of
-from gandalf_explain.plots.text import metric_label, model_label
+from gandalf_explain.results.labels import metric_label, model_label
 
 _EARLY_TRIAL = 5
 _METHOD = """\

@@ -1,1 +1,24 @@
-"""The page's content: which figures a result gets, and the sentences that go with them."""
+"""The page's content: figures, tables and sentences. `SECTIONS` lists its parts in order."""
+
+from gandalf_explain.report.results import Results
+from gandalf_explain.report.sections import answer, columns, effects, scores, trust, waterfalls
+from gandalf_explain.report.sections.section import Section, Table
+
+SECTIONS = [
+    answer.SECTION,
+    columns.SECTION,
+    effects.SECTION,
+    waterfalls.SECTION,
+    trust.SECTION,
+    scores.SECTION,
+    columns.DATA_SECTION,
+    Section("settings", "Settings"),
+    Section("downloads", "Downloads"),
+    Section("terms", "Terms"),
+]
+
+
+def report_tables(results: Results) -> list[Table]:
+    """The tables that these results have, in the order of the page."""
+    tables = (table for section in SECTIONS for table in section.tables(results))
+    return [table for table in tables if table.frame is not None and len(table.frame)]

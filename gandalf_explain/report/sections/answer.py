@@ -7,24 +7,18 @@ import pandas as pd
 
 from gandalf_explain.core.errors import counted
 from gandalf_explain.plots.text import number
-from gandalf_explain.report.results import MAIN_RANKING, Results
+from gandalf_explain.report.results import Results
+from gandalf_explain.report.sections.columns import column_rows
 from gandalf_explain.report.sections.effects import are_opposed
+from gandalf_explain.report.sections.section import Section
 from gandalf_explain.report.sections.trust import beats_random
 from gandalf_explain.report.words import named, percent, quoted
+from gandalf_explain.results.labels import model_label
+from gandalf_explain.results.run import ModelSummary
 from gandalf_explain.results.scores import Scores
 
 TOP = 5
 
-WARNING_LEADS = {
-    "leak": "The table seems to give the answer away",
-    "identifier": "The model may be recognising rows, not patterns",
-    "repeated_rows": "The scores may be too good",
-    "imbalance": "A class is rare",
-    "overfitting": "The model partly memorised its training rows",
-    "baseline": "XGBoost is the better model here",
-    "convergence": "The explanations are imprecise",
-    "randomisation": "The explanations may not reflect what was learned",
-}
 
 _STABLE_SHARE = 0.9
 _MIN_AGREEMENT = 0.8
@@ -56,7 +50,7 @@ class Answer:
 
 def quality(results: Results) -> Answer:
     scores, target = results.scores, results.data.target
-    value = scores.interval("gandalf").value
+    value = scores.interval(results.primary.name).value
     if scores.one_class:
         headline = "That cannot be told: the held-out rows are all of one class."
     elif not results.has_signal:
@@ -68,21 +62,22 @@ def quality(results: Results) -> Answer:
     else:
         headline = "It accounts for none of the variation in rows that it never saw."
     against_guess = _class_lines(results) if target.is_classification else _error_lines(scores)
-    lines = [*against_guess, *_against_xgboost(scores)]
+    lines = [*against_guess, *_against_others(scores)]
     tone = "neutral" if results.has_signal else "bad"
     return Answer(tone, headline, [Point("neutral", line) for line in lines])
 
 
 def _class_lines(results: Results) -> list[str]:
     scores, classes = results.scores, results.data.target.classes
+    model, label = results.primary.name, results.primary.label
     naive = percent(scores.interval("naive").value, 1)
     lines = [f"Always guessing the most common class (the naive model) is right for {naive}."]
-    auc = scores.interval("gandalf", "roc_auc").value if "roc_auc" in scores.metrics else math.nan
-    if results.has_signal and not scores.advantage("gandalf", "naive", scores.metric).low > 0:
-        lines.append("GANDALF is not clearly right more often, but it has found a real pattern.")
+    auc = scores.interval(model, "roc_auc").value if "roc_auc" in scores.metrics else math.nan
+    if results.has_signal and not scores.advantage(model, "naive", scores.metric).low > 0:
+        lines.append(f"{label} is not clearly right more often, but it has found a real pattern.")
     if len(classes) == 2 and not math.isnan(auc):
         lines.append(
-            f"Shown one {quoted(classes[1])} row and one {quoted(classes[0])} row, GANDALF tells "
+            f"Shown one {quoted(classes[1])} row and one {quoted(classes[0])} row, {label} tells "
             f"which is which {percent(auc)} of the time; a coin manages 50%."
         )
     return lines + _recall_lines(scores)
@@ -92,7 +87,8 @@ def _recall_lines(scores: Scores) -> list[str]:
     """Accuracy can be high while few rows of one class are found."""
     if scores.classification is None:
         return []
-    cells = scores.classification.confusion.query("model == 'gandalf'")
+    confusion = scores.classification.confusion
+    cells = confusion[confusion["model"] == scores.models[0]]
     actual = cells.groupby("actual", observed=True)["rows"].sum()
     found = cells[cells["actual"] == cells["predicted"]].set_index("actual")["rows"]
     recall = (found / actual).dropna()
@@ -109,29 +105,28 @@ def _recall_lines(scores: Scores) -> list[str]:
 
 
 def _error_lines(scores: Scores) -> list[str]:
-    ours, naive = (number(scores.interval(model, "mae").value) for model in ("gandalf", "naive"))
+    first = scores.models[0]
+    ours, naive = (number(scores.interval(model, "mae").value) for model in (first, "naive"))
     return [
-        f"GANDALF's predictions are off by {ours} on average. Always guessing the average "
-        f"(the naive model) is off by {naive}."
+        f"{model_label(first)}'s predictions are off by {ours} on average. Always guessing the "
+        f"average (the naive model) is off by {naive}."
     ]
 
 
-def _against_xgboost(scores: Scores) -> list[str]:
-    if "xgboost" not in scores.models:
-        return []
-    lead = scores.advantage("gandalf", "xgboost", scores.metric)
-    if lead.low > 0 or lead.high < 0:
-        return [
-            f"XGBoost, a standard model for tables, does {'worse' if lead.low > 0 else 'better'}."
-        ]
-    return ["XGBoost, a standard model for tables, is not clearly better or worse."]
+def _against_others(scores: Scores) -> list[str]:
+    lines = []
+    for other in scores.models[1:-1]:
+        lead = scores.advantage(scores.models[0], other, scores.metric)
+        outcome = "does worse" if lead.low > 0 else "is not clearly better or worse"
+        lines.append(f"{model_label(other)} {'does better' if lead.high < 0 else outcome}.")
+    return lines
 
 
 def reliance(results: Results) -> str:
     """The headline over the list of top columns."""
     shares = results.shares()
     if not results.has_signal or not shares.any():
-        return "No column is shown to matter to GANDALF."
+        return f"No column is shown to matter to {results.primary.label}."
     if len(shares) == 1:
         return f"{quoted(shares.index[0])} is the only column."
     top = shares[shares > 0].head(3)
@@ -148,10 +143,11 @@ def belief(results: Results) -> Answer:
     if not results.has_signal:
         cause = "The model does not clearly beat a simple guess, so its rankings may be noise."
         points = [Point("bad", cause)]
-        if results.verdict.ranking == "xgboost_shap":
-            leader = quoted(results.ranked("xgboost_shap").index[0])
-            points.append(Point("good", f"XGBoost does, so use its ranking: {leader} is first."))
-        return Answer("bad", "No: GANDALF found nothing to explain.", points)
+        for other in (m for m in results.others if m.ranking == results.verdict.ranking):
+            leader = quoted(results.ranked(other.ranking).index[0])
+            advice = f"{other.label} does, so use its ranking: {leader} is first."
+            points.append(Point("good", advice))
+        return Answer("bad", f"No: {results.primary.label} found nothing to explain.", points)
     removal = _removal_point(results)
     points = [Point("good", "The model beats a simple guess by more than luck."), removal]
     points += [*_stability_points(results), *_member_points(results)]
@@ -166,7 +162,7 @@ def belief(results: Results) -> Answer:
 
 
 def _removal_point(results: Results) -> Point:
-    wanted = ("gandalf", MAIN_RANKING, results.scores.decision_metric)
+    wanted = (results.primary.name, results.primary.ranking, results.scores.decision_metric)
     tested = [c for c in results.ablation if (c.model, c.ranking, c.metric) == wanted]
     outcomes = {beats_random(curves) for curves in tested} - {None}
     test = "Removing the top columns first"
@@ -181,7 +177,7 @@ def _removal_point(results: Results) -> Point:
 
 
 def _stability_points(results: Results) -> list[Point]:
-    spread = results.uncertainty.get(MAIN_RANKING)
+    spread = results.uncertainty.get(results.primary.ranking)
     if spread is None or spread.top_share is None or spread.top_k >= len(spread.columns):
         return []
     k, stable = spread.top_k, int((spread.top_share >= _STABLE_SHARE).sum())
@@ -193,7 +189,7 @@ def _stability_points(results: Results) -> list[Point]:
 
 
 def _member_points(results: Results) -> list[Point]:
-    spread = results.uncertainty.get(MAIN_RANKING)
+    spread = results.uncertainty.get(results.primary.ranking)
     if spread is None or spread.member_agreement is None:
         return []
     if spread.member_agreement >= _MIN_AGREEMENT:
@@ -220,17 +216,19 @@ def _check_points(results: Results) -> list[Point]:
 
 
 def masks_sentence(results: Results) -> str:
+    if results.masks is None:
+        return ""
     if len(results.masks.columns) == 1:
         return "With one column, GANDALF's built-in ranking (its masks) has nothing to rank."
     return f"GANDALF also has a built-in ranking, its masks. They {_MASKS[results.verdict.status]}"
 
 
 def _paired_shares(results: Results) -> pd.DataFrame:
-    if "xgboost_shap" not in results.importance or not results.has_signal:
-        return pd.DataFrame(columns=["gandalf", "xgboost"], dtype=float)
-    ours = results.shares()
-    theirs = results.shares("xgboost_shap").reindex(ours.index, fill_value=0.0)
-    return pd.DataFrame({"gandalf": ours, "xgboost": theirs})
+    """Columns × models, in the primary model's order."""
+    if not results.others or not results.has_signal:
+        return pd.DataFrame(dtype=float)
+    shares = {m.name: results.shares(m.ranking) for m in (results.primary, *results.others)}
+    return pd.DataFrame(shares).reindex(results.ranked().index).fillna(0.0)
 
 
 def disputed_columns(results: Results) -> list[str]:
@@ -242,19 +240,24 @@ def disputed_columns(results: Results) -> list[str]:
 
 
 def compared_shares(results: Results) -> pd.DataFrame:
-    """Both models' shares of the disputed columns, or else of the leading ones."""
+    """The models' shares of the disputed columns, or else of the leading ones."""
     shares, disputed = _paired_shares(results), disputed_columns(results)
     return shares.loc[disputed] if disputed else shares.head(_MAX_DISPUTED)
 
 
 def disagreement(results: Results) -> Answer:
-    if "xgboost_shap" not in results.importance:
-        return Answer("neutral", "XGBoost's reasons were not measured.", [])
+    if not results.others:
+        return Answer("neutral", "No other model's reasons were measured.", [])
     if not results.has_signal:
-        return Answer("neutral", "GANDALF found no signal, so there is nothing to compare.", [])
+        headline = f"{results.primary.label} found no signal, so there is nothing to compare."
+        return Answer("neutral", headline, [])
     disputed = disputed_columns(results)
-    opposed = [effect.column for effect in results.effects[:TOP] if are_opposed(effect)]
-    points = _overlap_points(results)
+    opposed = [
+        effect.column
+        for effect in results.effects[:TOP]
+        if any(are_opposed(effect, other.name) for other in results.others)
+    ]
+    points = [_overlap_point(results, other) for other in results.others]
     if opposed:
         points.append(Point("care", f"They find opposite effects for {named(opposed)}."))
     if not disputed and not opposed:
@@ -264,20 +267,34 @@ def disagreement(results: Results) -> Answer:
     return Answer("neutral", f"Mainly on {named(dict.fromkeys(disputed + opposed), 3)}.", points)
 
 
-def _overlap_points(results: Results) -> list[Point]:
-    ours, theirs = (
-        ranked[ranked > 0] for ranked in map(results.ranked, (MAIN_RANKING, "xgboost_shap"))
-    )
+def _overlap_point(results: Results, other: ModelSummary) -> Point:
+    primary = results.primary
+    ours, theirs = (r[r > 0] for r in map(results.ranked, (primary.ranking, other.ranking)))
     if ours.empty or theirs.empty:
-        return [Point("neutral", "One of the models uses no column at all.")]
-    first, other = quoted(ours.index[0]), quoted(theirs.index[0])
-    same = ours.index[0] == theirs.index[0]
-    text = (
-        f"Both rank {first} first."
-        if same
-        else f"GANDALF ranks {first} first, and XGBoost {other}."
-    )
+        return Point(
+            "neutral", f"{(primary if ours.empty else other).label} uses no column at all."
+        )
+    first, second = quoted(ours.index[0]), quoted(theirs.index[0])
+    text = f"{primary.label} ranks {first} first, and {other.label} {second}."
+    if first == second:
+        both = "Both" if len(results.others) == 1 else f"{primary.label} and {other.label} both"
+        text = f"{both} rank {first} first."
     if min(len(ours), len(theirs)) > TOP:
         shared = len(ours.index[:TOP].intersection(theirs.index[:TOP]))
         text += f" They share {'all' if shared == TOP else shared} of their top {TOP} columns."
-    return [Point("neutral", text)]
+    return Point("neutral", text)
+
+
+SECTION = Section(
+    "answer",
+    "The answer",
+    values=lambda r: {
+        "quality": quality(r),
+        "reliance": reliance(r),
+        "top": [row for row in column_rows(r)[:TOP] if row.shares.get(r.primary.ranking)],
+        "belief": belief(r),
+        "masks_sentence": masks_sentence(r),
+        "disagreement": disagreement(r),
+        "compared": compared_shares(r),
+    },
+)

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
+
+import pandas as pd
 
 from gandalf_explain import plots
 from gandalf_explain.core.errors import counted
-from gandalf_explain.plots.text import method_label, ranking_label
-from gandalf_explain.report.results import MAIN_RANKING, Results
-from gandalf_explain.report.sections.section import Exhibit
+from gandalf_explain.report.results import Results
+from gandalf_explain.report.sections.section import Exhibit, Section, Table, attributes, stacked
 from gandalf_explain.report.words import joined, named, percent, quoted
 from gandalf_explain.results.checks import ColumnGroups, ColumnTests
+from gandalf_explain.results.labels import method_label, ranking_label
 from gandalf_explain.results.run import ColumnSummary
 
 MAX_LISTED = 2_000
 
 _KINDS = {"numeric": "number", "categorical": "category", "boolean": "yes/no", "text": "free text"}
-_FIRST_RANKINGS = (MAIN_RANKING, "mask", "xgboost_shap", "xgboost_gain")
 _RANKINGS_A_FIGURE = 4
 
 
@@ -37,7 +39,8 @@ class ColumnRow:
 
 
 def shown_rankings(results: Results) -> dict[str, str]:
-    headings = {MAIN_RANKING: "GANDALF", "xgboost_shap": "XGBoost", "mask": "Masks"}
+    headings = {model.ranking: model.label for model in (results.primary, *results.others)}
+    headings["mask"] = "Masks"
     return {name: heading for name, heading in headings.items() if name in results.importance}
 
 
@@ -62,7 +65,7 @@ def column_rows(results: Results) -> list[ColumnRow]:
 
 
 def _rank_ranges(results: Results) -> dict[str, str]:
-    spread = results.uncertainty.get(MAIN_RANKING)
+    spread = results.uncertainty.get(results.primary.ranking)
     if spread is None or spread.best_rank is None or spread.worst_rank is None:
         return {}
     ranges = zip(spread.columns, spread.best_rank, spread.worst_rank, strict=True)
@@ -74,7 +77,9 @@ def largest_share(rows: list[ColumnRow]) -> float:
 
 
 def importance(results: Results) -> list[Exhibit]:
-    first = [name for name in _FIRST_RANKINGS if name in results.importance]
+    pair = (results.primary, *results.others[:1])
+    leading = [name for model in pair for name in (model.ranking, *model.built_in[:1])]
+    first = [name for name in leading if name in results.importance]
     rest = [name for name in results.importance if name not in first]
     step = _RANKINGS_A_FIGURE
     sets = [first, *(rest[at : at + step] for at in range(0, len(rest), step))]
@@ -169,3 +174,58 @@ def _tests_finding(tests: ColumnTests) -> str:
         f"{counted(len(tests.columns), 'column')}). The test aims to keep false finds to "
         f"{percent(tests.fdr)} of such a list."
     )
+
+
+def _tables(results: Results) -> list[Table]:
+    summary = results.attribution_summaries.get(results.primary.ranking)
+    classes = summary.by_class.items() if summary else ()
+    by_class = [(name, *item) for name, series in classes for item in series.items()]
+    return [
+        Table(
+            "importance",
+            "Each column's importance by every ranking",
+            results.importance_frame().reset_index(allow_duplicates=True),
+        ),
+        Table(
+            "importance_by_class",
+            "Each column's importance for each class",
+            pd.DataFrame(by_class, columns=["class", "column", "importance"]),
+        ),
+        Table(
+            "uncertainty",
+            "Intervals for importances and ranks",
+            stacked(results.uncertainty.values()),
+        ),
+        Table("groups", "Groups of correlated columns", stacked([results.groups])),
+        Table(
+            "column_tests",
+            "Whether each column adds value, given the others",
+            stacked([results.column_tests]),
+        ),
+        Table(
+            "truth",
+            "How well each ranking finds the columns known to matter",
+            stacked([results.truth]),
+        ),
+    ]
+
+
+def _values(results: Results) -> dict[str, Any]:
+    rows = column_rows(results)
+    shown = {"rankings": shown_rankings(results), "largest": largest_share(rows)}
+    return {"column_rows": rows, "most_listed": MAX_LISTED, **shown}
+
+
+def _data_tables(results: Results) -> list[Table]:
+    read = attributes(results.data.columns, "name", "kind", "used", "missing", "note")
+    return [Table("columns", "How each column was read", read)]
+
+
+SECTION = Section(
+    "columns",
+    "Which columns matter",
+    lambda r: {"importance": importance(r), "groups": groups(r), "column_tests": column_tests(r)},
+    _tables,
+    _values,
+)
+DATA_SECTION = Section("data", "The data", tables=_data_tables, values=_values)

@@ -9,18 +9,18 @@ import pandas as pd
 from gandalf_explain import plots
 from gandalf_explain.core.errors import counted
 from gandalf_explain.data.target import Target
-from gandalf_explain.plots.text import model_label, number
+from gandalf_explain.plots.text import number
 from gandalf_explain.report.results import (
-    MAIN_RANKING,
     SAMPLED_CLASSES,
     SAMPLED_COLUMNS,
     Results,
     subset,
 )
-from gandalf_explain.report.sections.section import Exhibit
+from gandalf_explain.report.sections.section import Exhibit, Section, Table, stacked
 from gandalf_explain.report.words import joined, percent, quoted, signed
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.effects import Effect, Interactions, Surface
+from gandalf_explain.results.labels import model_label
 
 # This keeps drawing to a few seconds. The table of effects holds the other columns.
 _MAX_COLUMNS = 6
@@ -62,7 +62,10 @@ def beeswarm(results: Results) -> list[Exhibit]:
 
 
 def class_views(results: Results) -> list[ClassView]:
-    summary, sample = results.attribution_summaries.get(MAIN_RANKING), results.attribution_sample
+    summary, sample = (
+        results.attribution_summaries.get(results.primary.ranking),
+        results.attribution_sample,
+    )
     views = []
     for at, (name, importance) in enumerate(summary.by_class.items() if summary else ()):
         leading, figures = importance.nlargest(SAMPLED_COLUMNS), []
@@ -114,23 +117,25 @@ def column_views(results: Results) -> dict[str, list[Exhibit]]:
 
 
 def _curve(effect: Effect, rank: int) -> Exhibit:
+    first, *others = effect.values
+    opinions = " ".join(filter(None, (_second_opinion(effect, other) for other in others)))
     return Exhibit(
         name=f"effect_{rank}",
         title=f"The average effect of {quoted(effect.column)}",
         reading="It shows how a model's prediction moves when only this column changes, among "
         "rows like those in the table (accumulated local effects). Zero is the mean effect.",
-        finding=f"In GANDALF, {effect.summary}. {_second_opinion(effect)}".strip(),
+        finding=f"In {model_label(first)}, {effect.summary}. {opinions}".strip(),
         tables=("effects",),
         draw=partial(plots.effect_curve, effect),
     )
 
 
-def compare_curves(effect: Effect) -> tuple[float, float] | None:
-    """The two models' curves: their correlation over rows, and XGBoost's size over GANDALF's."""
-    if not {"gandalf", "xgboost"} <= effect.values.keys():
+def compare_curves(effect: Effect, other: str) -> tuple[float, float] | None:
+    """Another model's curve against the first's: their correlation, and the ratio of sizes."""
+    if other not in effect.values:
         return None
     weights = np.sqrt(effect.axis.rows)[:, None]
-    ours, theirs = (effect.values[model] * weights for model in ("gandalf", "xgboost"))
+    ours, theirs = (effect.values[model] * weights for model in (next(iter(effect.values)), other))
     our_size, their_size = np.linalg.norm(ours), np.linalg.norm(theirs)
     if not our_size > 0:
         return None
@@ -138,23 +143,23 @@ def compare_curves(effect: Effect) -> tuple[float, float] | None:
     return float(correlation), float(their_size / our_size)
 
 
-def are_opposed(effect: Effect) -> bool:
-    correlation, size = compare_curves(effect) or (0.0, 0.0)
+def are_opposed(effect: Effect, other: str) -> bool:
+    correlation, size = compare_curves(effect, other) or (0.0, 0.0)
     return correlation < _OPPOSED and 1 / _NEGLIGIBLE_SIZE < size < _NEGLIGIBLE_SIZE
 
 
-def _second_opinion(effect: Effect) -> str:
-    if (compared := compare_curves(effect)) is None:
+def _second_opinion(effect: Effect, other: str) -> str:
+    if (compared := compare_curves(effect, other)) is None:
         return ""
-    correlation, size = compared
+    (correlation, size), name = compared, model_label(other)
     if size <= 1 / _NEGLIGIBLE_SIZE:
-        return "In XGBoost the effect is under a tenth as large."
+        return f"In {name} the effect is under a tenth as large."
     if correlation < _ALIKE:
-        shape = "runs the other way" if are_opposed(effect) else "has a different shape"
-        return f"In XGBoost the effect {shape}."
+        shape = "runs the other way" if are_opposed(effect, other) else "has a different shape"
+        return f"In {name} the effect {shape}."
     if 1 / _SIMILAR_SIZE <= size <= _SIMILAR_SIZE:
-        return "XGBoost finds much the same."
-    return f"XGBoost finds the same shape, but {'stronger' if size > 1 else 'weaker'}."
+        return f"{name} finds much the same."
+    return f"{name} finds the same shape, but {'stronger' if size > 1 else 'weaker'}."
 
 
 def _scatter(results: Results, column: str, rank: int) -> list[Exhibit]:
@@ -170,8 +175,8 @@ def _scatter(results: Results, column: str, rank: int) -> list[Exhibit]:
             name=f"attribution_by_value_{rank}",
             title=f"The push of {quoted(column)}, row by row",
             reading="Each dot is one held-out row: its value in this column, against how far "
-            "that pushes GANDALF's prediction. Dots at one value differ where other columns "
-            "change the effect, and through sampling error.",
+            f"that pushes {results.primary.label}'s prediction. Dots at one value differ where "
+            "other columns change the effect, and through sampling error.",
             finding=f"{size} {_reach(sample, column, class_name)}",
             tables=("attributions",),
             draw=partial(plots.attribution_by_value, sample, column, class_name=class_name),
@@ -211,7 +216,8 @@ def _pairs_finding(found: Interactions) -> str:
 
 
 def _surface(found: Interactions, surface: Surface) -> Exhibit:
-    values = next(iter(surface.values.values()))
+    model, values = next(iter(surface.values.items()))
+    label = model_label(model)
     seen = np.where(surface.rows[..., None] > 0, values, 0.0)
     first, second, output = np.unravel_index(np.nanargmax(np.abs(seen)), seen.shape)
     class_name = surface.classes[output] if surface.classes else None
@@ -221,7 +227,7 @@ def _surface(found: Interactions, surface: Surface) -> Exhibit:
     )
     peak = float(seen[first, second, output])
     largest = (
-        f"GANDALF's joint effect on {_pushed(class_name)} is largest, at {signed(peak)}, "
+        f"{label}'s joint effect on {_pushed(class_name)} is largest, at {signed(peak)}, "
         f"where {place}."
     )
     return Exhibit(
@@ -229,7 +235,57 @@ def _surface(found: Interactions, surface: Surface) -> Exhibit:
         title=f"{quoted(surface.first.column)} and {quoted(surface.second.column)} together",
         reading="The colour shows what the two columns add to the prediction, or take from it, "
         "beyond their separate effects.",
-        finding=largest if peak else "The two columns have no joint effect in GANDALF.",
+        finding=largest if peak else f"The two columns have no joint effect in {label}.",
         tables=("interaction_surface",),
         draw=partial(plots.interaction_surface, found, class_name=class_name),
     )
+
+
+def _long_attributions(sample: Attributions) -> pd.DataFrame:
+    """One row for each row and column, with an attribution for each class."""
+    rows, columns = sample.values.shape[:2]
+    names = [f"attribution_{name}" for name in sample.classes] or ["attribution"]
+    cells = {
+        "row": np.repeat(sample.data.index.to_flat_index(), columns),
+        "column": np.tile(np.array(sample.columns, dtype=object), rows),
+        "value": sample.data.astype(object).to_numpy().ravel(),
+    }
+    pushes = sample.values.reshape(rows * columns, -1).T
+    return pd.DataFrame(cells | dict(zip(names, pushes, strict=True)))
+
+
+def _tables(results: Results) -> list[Table]:
+    pairs, sample = results.interactions, results.attribution_sample
+    return [
+        Table("effects", "Average effect of the top columns", stacked(results.effects)),
+        Table("interactions", "Strength of pairs of columns", stacked([pairs])),
+        Table(
+            "interaction_surface",
+            "Joint effect of the strongest pair",
+            stacked([pairs.surface]) if pairs else None,
+        ),
+        Table(
+            "attributions",
+            "Values and pushes for a sample of rows",
+            None if sample is None else _long_attributions(sample),
+        ),
+    ]
+
+
+SECTION = Section(
+    "effects",
+    "How they act",
+    lambda r: {
+        "columns": [exhibit for view in column_views(r).values() for exhibit in view],
+        "classes": [exhibit for view in class_views(r) for exhibit in view.exhibits],
+        "beeswarm": beeswarm(r),
+        "interactions": interactions(r),
+    },
+    _tables,
+    lambda r: {
+        "column_views": column_views(r),
+        "class_views": class_views(r),
+        "scale_note": scale_note(r.data.target),
+    },
+    optional=True,
+)

@@ -6,11 +6,12 @@ import numpy as np
 
 from gandalf_explain import plots
 from gandalf_explain.core.errors import counted
-from gandalf_explain.plots.text import metric_label, model_label, number
+from gandalf_explain.plots.text import number
 from gandalf_explain.report import words
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.section import Exhibit
+from gandalf_explain.report.sections.section import Exhibit, Section, Table, stacked
 from gandalf_explain.report.words import joined, percent, quoted
+from gandalf_explain.results.labels import metric_label, model_label
 from gandalf_explain.results.run import TrainingHistory, TuningResult
 from gandalf_explain.results.scores import ClassDiagnostics, ResidualDiagnostics, Scores
 
@@ -53,14 +54,15 @@ def _over_classes(scores: Scores) -> str:
 
 
 def _confusion(scores: Scores, tables: ClassDiagnostics) -> Exhibit:
-    cells = tables.confusion[tables.confusion["model"] == "gandalf"]
+    model, label = scores.models[0], model_label(scores.models[0])
+    cells = tables.confusion[tables.confusion["model"] == model]
     errors = cells[(cells["actual"] != cells["predicted"]) & (cells["rows"] > 0)]
-    finding = "GANDALF makes no mistake on the held-out rows."
+    finding = f"{label} makes no mistake on the held-out rows."
     if not errors.empty:
         worst = errors.iloc[int(errors["rows"].to_numpy().argmax())]
         share = worst["rows"] / cells.loc[cells["actual"] == worst["actual"], "rows"].sum()
         finding = (
-            f"GANDALF's most common mistake is to predict {quoted(worst['predicted'])} when the "
+            f"{label}'s most common mistake is to predict {quoted(worst['predicted'])} when the "
             f"truth is {quoted(worst['actual'])}. That happens to {percent(share)} of those rows."
         )
     return Exhibit(
@@ -123,17 +125,18 @@ def _calibration(scores: Scores, tables: ClassDiagnostics) -> Exhibit:
 
 
 def _residuals(scores: Scores, tables: ResidualDiagnostics) -> Exhibit:
-    bins = tables.by_prediction[tables.by_prediction["model"] == "gandalf"]
+    model, label = scores.models[0], model_label(scores.models[0])
+    bins = tables.by_prediction[tables.by_prediction["model"] == model]
     bias = float(np.average(bins["residual"], weights=bins["rows"]))
     lean = f"run {number(abs(bias))} too {'low' if bias > 0 else 'high'}"
-    if abs(bias) <= _NEGLIGIBLE_BIAS * scores.interval("gandalf", "mae").value:
+    if abs(bias) <= _NEGLIGIBLE_BIAS * scores.interval(model, "mae").value:
         lean = "lean neither high nor low"
     return Exhibit(
         name="residuals",
         title="How far off the predictions are",
         reading="A residual is the true value minus the prediction. Good ones bunch tightly "
         "around zero, for low and high predictions alike.",
-        finding=f"The average error is {_each_model(scores, 'mae')}. Taken together, GANDALF's "
+        finding=f"The average error is {_each_model(scores, 'mae')}. Taken together, {label}'s "
         f"predictions {lean}.",
         tables=("residual_histogram", "residuals_by_prediction"),
         draw=partial(plots.residuals, scores),
@@ -215,3 +218,39 @@ def _setting_importance(search: TuningResult) -> Exhibit:
         tables=("tuning_importance",),
         draw=partial(plots.tuning_importance, search),
     )
+
+
+def _tables(results: Results) -> list[Table]:
+    scores, search = results.scores, results.tuning
+    tables = [
+        Table("scores", "Held-out scores with intervals", scores.frame()),
+        Table("score_differences", "Differences between the models' scores", scores.differences),
+    ]
+    if classes := scores.classification:
+        tables += [
+            Table("confusion", "True against predicted classes", classes.confusion),
+            Table("roc", "ROC curves", classes.roc),
+            Table("precision_recall", "Precision and recall curves", classes.precision_recall),
+            Table("calibration", "Predicted against observed probabilities", classes.calibration),
+        ]
+    if errors := scores.regression:
+        tables += [
+            Table("residual_histogram", "Residuals, in bins", errors.histogram),
+            Table("residuals_by_prediction", "Residuals against predictions", errors.by_prediction),
+        ]
+    settings = search.importance_frame() if search else None
+    return [
+        *tables,
+        Table("training", "Loss by member and epoch", stacked([results.history])),
+        Table("tuning", "Tuning trials", stacked([search])),
+        Table("tuning_importance", "Importance of the tuned settings", settings),
+    ]
+
+
+SECTION = Section(
+    "scores",
+    "Scores",
+    lambda r: {"diagnostics": diagnostics(r), "training": training(r), "tuning": tuning(r)},
+    _tables,
+    lambda _: {"metric_meanings": METRIC_MEANINGS},
+)

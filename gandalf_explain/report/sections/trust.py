@@ -5,21 +5,22 @@ from functools import partial
 from itertools import combinations, permutations
 
 import numpy as np
+import pandas as pd
 
 from gandalf_explain import plots
 from gandalf_explain.core.errors import counted
-from gandalf_explain.plots.text import (
+from gandalf_explain.report.results import Results
+from gandalf_explain.report.sections.section import Exhibit, Section, Table, attributes, stacked
+from gandalf_explain.report.words import decimals, joined, percent, quoted
+from gandalf_explain.results.attributions import StageMasks, StageSplit
+from gandalf_explain.results.faithfulness import AblationCurves, NdcgEntry
+from gandalf_explain.results.labels import (
     method_label,
     metric_label,
     model_label,
     ranking_label,
     removal_label,
 )
-from gandalf_explain.report.results import MAIN_RANKING, Results
-from gandalf_explain.report.sections.section import Exhibit
-from gandalf_explain.report.words import decimals, joined, percent, quoted
-from gandalf_explain.results.attributions import StageMasks, StageSplit
-from gandalf_explain.results.faithfulness import AblationCurves, NdcgEntry
 
 _MAX_MEMBERS = 8
 _ONE_COLUMN = "With one column there is no order to test."
@@ -111,7 +112,7 @@ def ndcg(results: Results) -> list[Exhibit]:
 def _ndcg_finding(results: Results) -> str:
     if len(results.ranked()) < 2:
         return _ONE_COLUMN
-    pairs = ((MAIN_RANKING, "mask"), ("xgboost_shap", "xgboost_gain"))
+    pairs = [(model.ranking, model.built_in[0]) for model in results.models if model.built_in]
     scored = [results.ndcg.at(*pair, _CUT_OFF) for pair in pairs if results.ndcg.curve(*pair)]
     return " ".join(map(_agreement, scored or results.ndcg.entries[:1]))
 
@@ -129,14 +130,14 @@ def _agreement(entry: NdcgEntry) -> str:
 
 
 def stages(results: Results) -> list[Exhibit]:
-    splits = results.stage_splits
-    split = splits.get(MAIN_RANKING) or next(iter(splits.values()), None)
-    members = range(1, min(len(results.masks), _MAX_MEMBERS) + 1)
-    return [_stages(results, split, member) for member in members]
+    if (masks := results.masks) is None:
+        return []
+    split = results.stage_splits.get("gradient_shap")
+    members = range(1, min(len(masks), _MAX_MEMBERS) + 1)
+    return [_stages(results, masks, split, member) for member in members]
 
 
-def _stages(results: Results, split: StageSplit | None, member: int) -> Exhibit:
-    masks = results.masks
+def _stages(results: Results, masks: StageMasks, split: StageSplit | None, member: int) -> Exhibit:
     reading = (
         f"GANDALF works in {counted(masks.shape[1], 'stage')}, each with a mask that weights the "
         "columns; a stronger colour is a larger weight."
@@ -178,9 +179,7 @@ def _stages_finding(masks: StageMasks, split: StageSplit | None, member: int) ->
     )
 
 
-def removal_sentence(
-    curves: Iterable[AblationCurves], model: str = "gandalf", label: Label = str
-) -> str:
+def removal_sentence(curves: Iterable[AblationCurves], model: str, label: Label = str) -> str:
     """One sentence on whether the removals agree about a model's rankings, named by `label`.
 
     They disagree when a ranking beats random orders under one and clearly fails to under another,
@@ -230,3 +229,33 @@ def _swaps(rankings: dict[str, _ByRemoval]) -> list[str]:
 
 def _leads(first: AblationCurves, second: AblationCurves) -> bool:
     return first.area > 0 and first.area - second.area > _CLEAR_LEAD * first.area
+
+
+def _tables(results: Results) -> list[Table]:
+    splits = [split.frame().assign(method=name) for name, split in results.stage_splits.items()]
+    areas = attributes(results.ablation, "model", "ranking", "removal", "metric", "area", "p_value")
+    return [
+        Table("verdict", "Evidence on the masks", results.verdict.frame()),
+        Table("checks", "Every check", attributes(results.checks, "id", "status", "message")),
+        Table("ndcg", "Agreement between rankings", results.ndcg.frame()),
+        Table("ablation", "Scores as columns are removed", stacked(results.ablation)),
+        Table("ablation_areas", "Area between each pair of removal curves", areas),
+        Table("masks", "Masks by member and stage", stacked([results.masks])),
+        Table(
+            "stage_split",
+            "Attribution by member, stage and path",
+            pd.concat(splits) if splits else None,
+        ),
+    ]
+
+
+SECTION = Section(
+    "trust",
+    "Can it be believed?",
+    lambda r: {"ablation": ablation(r), "ndcg": ndcg(r), "stages": stages(r)},
+    _tables,
+    lambda r: {
+        "criterion_titles": CRITERION_TITLES,
+        "removal_note": removal_sentence(r.ablation, r.primary.name, ranking_label),
+    },
+)

@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 
 from gandalf_explain import plots
-from gandalf_explain.plots.text import model_label
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.section import Exhibit
+from gandalf_explain.report.sections.effects import scale_note
+from gandalf_explain.report.sections.section import Exhibit, Section, Table, stacked
 from gandalf_explain.report.words import joined, quoted, signed
 from gandalf_explain.results.effects import RowExplanation
+from gandalf_explain.results.labels import model_label
 
 
 def waterfalls(results: Results) -> list[Exhibit]:
@@ -45,3 +46,13 @@ def _largest_push(row: RowExplanation) -> str:
         f"{model_label(model)}'s largest push, {signed(float(pushes[at]))}, comes from "
         f"{quoted(row.columns[at])} being {row.cells[at] or 'empty'}."
     )
+
+
+SECTION = Section(
+    "rows",
+    "Why this row",
+    lambda r: {"rows": waterfalls(r)},
+    lambda r: [Table("rows", "The explained single rows", stacked(r.row_explanations))],
+    lambda r: {"scale_note": scale_note(r.data.target)},
+    optional=True,
+)
