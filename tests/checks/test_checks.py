@@ -9,7 +9,6 @@ from gandalf_explain.checks.identifier import check_identifier
 from gandalf_explain.checks.repeats import check_repeated_rows
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.evaluation.scores import score_models
-from gandalf_explain.results.checks import CHECK_TITLES
 from tests.formulas import (
     CHURN,
     COLOUR,
@@ -42,7 +41,11 @@ def evidence(table=TABLE, truth=first_two, gandalf=None):
 
 def test_a_sound_run_gets_every_id_and_no_warning():
     checks = run_checks(evidence())
-    assert ["masks", *(check.id for check in checks)] == list(CHECK_TITLES)
+    assert [check.id for check in checks] == [
+        *("leak", "identifier", "repeated_rows", "imbalance", "overfitting", "baseline"),
+        *("convergence", "randomisation"),
+    ]
+    assert "Does GANDALF keep up with XGBoost?" in {check.title for check in checks}
     assert {check.status for check in checks} == {"ok", "skipped"}
 
 
