@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gandalf_explain.adapters.sklearn import SklearnPredictor
+from gandalf_explain.adapters import adapt
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.samples import checked_weights
 from gandalf_explain.model import Predictor
@@ -30,17 +30,9 @@ def held_out(
     sample_weight: Any = None,
     probabilities: bool = False,
 ) -> HeldOut:
-    """Our own models are reached past their `predict`, and all others through it."""
-    background = X if background is None else background
-    predictor = getattr(model, "predictor_", model)
-    if hasattr(predictor, "codebook"):
-        name = "gandalf" if hasattr(predictor, "network") else type(model).__name__
-        values = predictor.codebook.values(X, predictor.device, warn=True)
-        donors = predictor.codebook.values(background, predictor.device)
-    else:
-        name = "xgboost" if hasattr(model, "get_booster") else type(model).__name__
-        predictor = SklearnPredictor.wrap(model, X, background, probabilities)
-        values, donors = predictor.table.values(X), predictor.table.values(background)
+    adapted = adapt(model, X, background, probabilities=probabilities, y=y)
+    name, predictor, values = adapted.name, adapted.predictor, adapted.values(X)
+    donors = values if background is None else adapted.values(background)
     labels = torch.from_numpy(predictor.target.encode(y)).to(values.device)
     if len(labels) != len(values) or not len(values):
         raise InputError(

@@ -1,154 +1,332 @@
-"""The table of a model from another library: to values, and back to the form the model knows.
+"""The table of a model from another library: to values, and back to the cells the model knows.
 
 Nothing is parsed or set aside here, since such a model may read any column in any way.
 """
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import torch
 from torch import Tensor
 
 from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.schema import Column, Schema
-from gandalf_explain.io.frames import as_frame
+from gandalf_explain.data.columns import Column, Kind
+from gandalf_explain.data.schema import Schema
+from gandalf_explain.io.frames import as_frame, distinct_names
 
-_LARGEST_EXACT_WHOLE = 2**53
+_MAX_EXACT_WHOLE = 2**53
 _EPOCH = pd.Timestamp("1970-01-01")
-_MICROSECOND = pd.Timedelta(microseconds=1)
+_DAY = pd.Timedelta(days=1)
+# Too small a step to change a level's code in float32, or as a whole number.
+_SPELLING_STEP = 2.0**-32
 
 
 @dataclass(frozen=True)
-class _Numbers:
-    dtype: Any
+class OwnRows:
+    """The user's cells beside their values, row for row.
 
-    def encode(self, cells: pd.Series) -> np.ndarray:
-        return cells.to_numpy(dtype=np.float64, na_value=np.nan)
+    `cells` may have columns that the codebook lacks. `template` is the table as the user gave it,
+    for its type and labels. `y` is the target, where that may name a model's classes.
+    """
 
-    def decode(self, numbers: np.ndarray) -> pd.Series:
-        if self.dtype.kind in "iu":
-            limits = np.iinfo(getattr(self.dtype, "numpy_dtype", self.dtype))
-            numbers = numbers.round().clip(limits.min, min(limits.max, _LARGEST_EXACT_WHOLE))
-        cells = pd.Series(numbers)
-        return (cells if isinstance(self.dtype, np.dtype) else _nullable(cells)).astype(self.dtype)
-
-
-@dataclass(frozen=True)
-class _Times:
-    dtype: Any
-
-    def encode(self, cells: pd.Series) -> np.ndarray:
-        return (
-            (pd.to_datetime(cells, utc=True).dt.tz_localize(None) - _EPOCH) / _MICROSECOND
-        ).array
-
-    def decode(self, numbers: np.ndarray) -> pd.Series:
-        times = pd.Series(numbers.round().astype("datetime64[us]"))
-        if (zone := getattr(self.dtype, "tz", None)) is not None:
-            times = times.dt.tz_localize("UTC").dt.tz_convert(zone)
-        return times.astype(self.dtype)
-
-
-@dataclass(frozen=True)
-class _Levels:
-    """Any cells at all, each coded as the position of an equal one in `examples`."""
-
-    examples: pd.Series
-
-    def encode(self, cells: pd.Series) -> np.ndarray:
-        both = pd.concat([self.examples, cells], ignore_index=True)
-        return pd.factorize(both, use_na_sentinel=False)[0][len(self.examples) :]
-
-    def decode(self, numbers: np.ndarray) -> pd.Series:
-        return self.examples.take(numbers.astype(np.int64)).reset_index(drop=True)
-
-
-_Coding = _Numbers | _Times | _Levels
+    cells: pd.DataFrame
+    values: Tensor
+    codebook: Codebook
+    template: Any
+    y: Any = None
 
 
 @dataclass(frozen=True)
 class NativeTable:
-    """Codes the columns of `template`, the table that the user gave, and restores its form."""
+    """Gives values to the cells of any table, by rules that a cell's neighbours do not affect.
 
-    template: Any
-    codings: dict[str, _Coding]
+    A level is its position among the background's. One that the background lacks is the number
+    of levels plus a fraction, which comes from its text.
+    """
+
+    kinds: dict[str, Kind]
+    levels: dict[str, pd.Index]
 
     @classmethod
-    def fit(cls, table: Any, background: Any, categorical: Collection[int] = ()) -> "NativeTable":
-        """Learn from both tables. Number columns at the `categorical` positions are codes."""
-        frame = as_frame(table)
-        others = _matching(background, list(frame.columns))
-        codings = {
-            name: _coding(frame[name], others[name], position in categorical)
-            for position, name in enumerate(frame.columns)
-        }
-        return cls(table, codings)
+    def fit(cls, cells: pd.DataFrame, known: int, coded: Collection[str]) -> "NativeTable":
+        """The first `known` rows are the background. Numbers in `coded` columns are levels."""
+        kinds = {name: _kind(column, name in coded) for name, column in cells.items()}
+        names = [name for name, kind in kinds.items() if kind == "categorical"]
+        return cls(kinds, {name: _levels(cells[name].iloc[:known]) for name in names})
 
     @cached_property
     def codebook(self) -> Codebook:
         """The columns' names and kinds. Values come from `values`, not from this."""
-        levels = {
-            name: tuple(map(str, coding.examples))
-            for name, coding in self.codings.items()
-            if isinstance(coding, _Levels)
-        }
-        columns = (Column(n, "categorical" if n in levels else "numeric") for n in self.codings)
-        return Codebook(Schema(tuple(columns)), levels)
+        columns = tuple(Column(name, kind) for name, kind in self.kinds.items())
+        labels = {name: tuple(distinct_names(levels)) for name, levels in self.levels.items()}
+        return Codebook(Schema(columns), labels)
+
+    def frame(self, table: Any) -> pd.DataFrame:
+        return _matching(table, list(self.kinds))
 
     def values(self, table: Any) -> Tensor:
-        """Encode either of the tables that this was fitted on."""
-        frame = _matching(table, list(self.codings))
-        cells = [coding.encode(frame[name]) for name, coding in self.codings.items()]
-        return torch.from_numpy(np.array(cells, dtype=np.float64)).T
+        """Encode rows of the tables that this was fitted on."""
+        frame = self.frame(table)
+        values = np.empty((len(self.kinds), len(frame)))
+        for numbers, (name, cells) in zip(values, frame.items(), strict=True):
+            if name in self.levels:
+                numbers[:] = _codes(cells, self.levels[name])
+                continue
+            if self.kinds[name] == "date":
+                cells = (pd.to_datetime(cells, utc=True).dt.tz_localize(None) - _EPOCH) / _DAY
+            numbers[:] = cells.to_numpy(dtype=np.float64, na_value=np.nan)
+        return torch.from_numpy(values).T
 
-    def restore(self, values: Tensor) -> Any:
-        """Values as the template's kind of table, with its labels and dtypes."""
-        cells = zip(self.codings.items(), values.cpu().numpy().T, strict=True)
-        frame = pd.DataFrame({name: coding.decode(column) for (name, coding), column in cells})
-        if isinstance(self.template, pd.DataFrame):
-            return frame.set_axis(self.template.columns, axis=1)
-        if type(self.template).__module__.startswith("polars"):
-            return type(self.template)(frame).cast(self.template.schema)
-        if isinstance(self.template, np.ndarray):
-            return frame.to_numpy(dtype=self.template.dtype)
-        return frame.to_numpy() if isinstance(self.template, list | tuple) else frame
+
+def _kind(cells: pd.Series, coded: bool) -> Kind:
+    if coded:
+        return "categorical"
+    if cells.dtype.kind == "M" and not isinstance(cells.dtype, pd.ArrowDtype):
+        return "date"
+    exact = cells.dtype.kind in "iu" and not (cells.abs() > _MAX_EXACT_WHOLE).any()
+    return "numeric" if exact or cells.dtype.kind == "f" else "categorical"
+
+
+def _levels(cells: pd.Series) -> pd.Index:
+    """In a category's own order, and otherwise sorted, with numbers before the rest."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return cells.cat.remove_unused_categories().cat.categories.astype(object)
+    distinct = cells.dropna().drop_duplicates().tolist()
+    distinct.sort(key=lambda cell: (0, cell) if isinstance(cell, int | float) else (1, str(cell)))
+    return pd.Index(distinct, dtype=object, tupleize_cols=False)
+
+
+def _codes(cells: pd.Series, levels: pd.Index) -> np.ndarray:
+    seen, distinct = pd.factorize(cells)
+    distinct = pd.Index(distinct.tolist(), dtype=object, tupleize_cols=False)
+    codes = levels.get_indexer(distinct).astype(np.float64)
+    for at in np.flatnonzero(codes < 0):
+        digest = hashlib.blake2b(ascii(distinct[at]).encode(), digest_size=8).digest()
+        codes[at] = len(levels) + int.from_bytes(digest) / 2**65
+    return np.append(codes, np.nan)[seen]
+
+
+def dense_frame(table: Any) -> pd.DataFrame:
+    return as_frame(table.toarray() if scipy.sparse.issparse(table) else table)
 
 
 def _matching(table: Any, names: list[str]) -> pd.DataFrame:
-    frame = as_frame(table)
+    frame = dense_frame(table)
     if not hasattr(table, "columns") and frame.shape[1] == len(names):
         return frame.set_axis(names, axis=1)
     if absent := [name for name in names if name not in frame.columns]:
         raise InputError(f"The background lacks {listed(absent)}. Give it the columns of X.")
-    return frame
+    return frame[names]
 
 
-def _coding(cells: pd.Series, others: pd.Series, is_code: bool) -> _Coding:
-    dtype = cells.dtype
-    if dtype.kind == "M" and not isinstance(dtype, pd.ArrowDtype) and not is_code:
-        return _Times(dtype)
-    if dtype.kind in "iuf" and others.dtype.kind not in "iuf" and others.notna().any():
-        raise InputError(
-            f"The column {cells.name!r} holds numbers in X but {others.dtype} in the background. "
-            "Give both the same dtypes."
-        )
-    both = pd.concat([cells, others], ignore_index=True)
-    if dtype.kind in "iuf" and not is_code:
-        if dtype.kind == "f" or both.dtype.kind == "f":
-            return _Numbers(dtype if dtype.kind == "f" else both.dtype)
-        if not (both.abs() > _LARGEST_EXACT_WHOLE).any():
-            return _Numbers(dtype)
-    examples = both.drop_duplicates().reset_index(drop=True)
-    if isinstance(dtype, pd.CategoricalDtype) and examples.dtype != dtype:
-        added = pd.Index(examples.dropna()).difference(dtype.categories, sort=False)
-        examples = examples.astype(cells.cat.add_categories(added).dtype)
-    return _Levels(examples)
+def stacked(background: Any, X: Any) -> pd.DataFrame:
+    """The background's rows and then those of `X`, in the columns and dtypes of `X`."""
+    frame = dense_frame(X)
+    if background is None:
+        return frame
+    others = _matching(background, list(frame.columns))
+    for name, cells in frame.items():
+        foreign = others[name].dtype.kind not in "iuf" and others[name].notna().any()
+        if cells.dtype.kind in "iuf" and foreign and cells.notna().any():
+            raise InputError(
+                f"The column {name!r} holds numbers in X but {others[name].dtype} in the "
+                "background. Give both the same dtypes."
+            )
+    return pd.DataFrame({name: joined(others[name], cells) for name, cells in frame.items()})
 
 
-def _nullable(cells: pd.Series) -> pd.Series:
-    return cells.astype(pd.Float64Dtype()).mask(cells.isna())
+def joined(first: pd.Series, second: pd.Series) -> pd.Series:
+    """Two parts of a column as one, in the dtype of the second where that holds both."""
+    if first.dtype == second.dtype:
+        return pd.concat([first, second], ignore_index=True)
+    both = pd.concat([first.astype(object), second.astype(object)], ignore_index=True)
+    for part in (second, first):
+        if isinstance(part.dtype, pd.CategoricalDtype):
+            added = pd.Index(both.dropna().unique()).difference(part.cat.categories, sort=False)
+            return both.astype(part.cat.add_categories(added).dtype)
+    if second.dtype.kind == first.dtype.kind and second.dtype.kind in "fM":
+        return both.astype(second.dtype)
+    return both.infer_objects()
+
+
+def as_given(frame: pd.DataFrame, template: Any) -> Any:
+    """Some of the template's columns as its kind of table, under its labels."""
+    if isinstance(template, pd.DataFrame):
+        positions = pd.Index(distinct_names(template.columns)).get_indexer(frame.columns)
+        return frame.set_axis(template.columns[positions], axis=1)
+    if type(template).__module__.startswith("polars"):
+        return type(template)(frame).cast({name: template.schema[name] for name in frame})
+    if scipy.sparse.issparse(template):
+        return type(template)(frame.to_numpy(dtype=template.dtype))
+    if isinstance(template, np.ndarray):
+        return frame.to_numpy(dtype=template.dtype)
+    return frame.to_numpy() if isinstance(template, list | tuple | Tensor) else frame
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Cells that are their own values. `missing` is the user's number for a gap, often NaN."""
+
+    dtype: Any
+    missing: float
+
+    def __call__(self, values: np.ndarray) -> pd.Series:
+        if not np.isnan(self.missing):
+            values = np.where(np.isnan(values), self.missing, values)
+        if self.dtype.kind in "iu":
+            limits = np.iinfo(getattr(self.dtype, "numpy_dtype", self.dtype))
+            values = values.round().clip(limits.min, min(limits.max, _MAX_EXACT_WHOLE))
+        if isinstance(self.dtype, np.dtype):
+            return pd.Series(values.astype(self.dtype, copy=False), copy=False)
+        return pd.Series(pd.arrays.FloatingArray(values, np.isnan(values))).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The real cell whose value is nearest. `cells` has one for each knot, then one for a gap."""
+
+    knots: np.ndarray
+    cells: pd.Series
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        return self.knots[:-1] / 2 + self.knots[1:] / 2
+
+    def __call__(self, values: np.ndarray) -> pd.Series:
+        gap = len(self.knots) if len(self.cells) > len(self.knots) else -1
+        positions = np.where(np.isnan(values), gap, self.edges.searchsorted(values))
+        taken = pd.api.extensions.take(self._array, positions, allow_fill=True)
+        return pd.Series(taken, dtype=taken.dtype, copy=False)
+
+    @cached_property
+    def _array(self) -> Any:
+        return self.cells.to_numpy() if isinstance(self.cells.dtype, np.dtype) else self.cells.array
+
+
+Decoder = Numbers | Lookup
+
+
+def fit_decoder(cells: pd.Series, values: np.ndarray, real_only: bool) -> Decoder:
+    """The way back from a column's values. With `real_only`, it never makes up a number.
+
+    Where several cells share a value, the commonest stands for them.
+    """
+    known = ~np.isnan(values)
+    gap = _commonest(cells, np.flatnonzero(~known))
+    if cells.dtype.kind in "iuf" and not real_only:
+        numbers = cells.to_numpy(dtype=np.float64, na_value=np.nan)
+        if np.array_equal(numbers[known], values[known]):
+            return Numbers(cells.dtype, numbers[gap[0]] if gap else np.nan)
+    pairs = pd.DataFrame({"value": values, "cell": _identities(cells)})[known]
+    counts = pairs.groupby(["value", "cell"])["cell"].transform("size")
+    chosen = pairs.assign(count=-counts).sort_values(["value", "count"]).drop_duplicates("value")
+    return Lookup(chosen["value"].to_numpy(), cells.take([*chosen.index, *gap]))
+
+
+def _identities(cells: pd.Series) -> np.ndarray:
+    return pd.factorize(cells)[0]
+
+
+def _commonest(cells: pd.Series, positions: np.ndarray) -> list[int]:
+    """The position of the commonest of these cells, if there are any."""
+    identities = _identities(cells.take(positions)) + 1
+    return positions[identities == np.bincount(identities, minlength=1).argmax()][:1].tolist()
+
+
+def with_spellings(rows: OwnRows) -> Tensor:
+    """The values, with a trace of the cell behind each level that typing merged or never saw.
+
+    The report's own models read only a code's whole part, so they predict as before.
+    """
+    values = rows.values.clone()
+    for at, name in enumerate(rows.codebook.names):
+        if name in rows.codebook.levels and name in rows.cells:
+            pairs = pd.DataFrame({"value": values[:, at], "cell": _identities(rows.cells[name])})
+            ranks = pairs.value_counts().groupby(level="value").cumcount().rename("rank")
+            steps = pairs.join(ranks, on=["value", "cell"])["rank"].to_numpy() * _SPELLING_STEP
+            values[:, at] += torch.tensor(steps)
+    return values
+
+
+@dataclass(frozen=True)
+class Restorer:
+    """Turns the values at `positions` into a model's columns, in its order and dtypes.
+
+    A column that has no values always holds its `fixed` cell.
+    """
+
+    names: Sequence[str]
+    positions: list[int]
+    decoders: dict[str, Decoder]
+    fixed: pd.DataFrame
+
+    @classmethod
+    def fit(cls, cells: pd.DataFrame, rows: OwnRows, real_only: Collection[str]) -> "Restorer":
+        """`cells` are the model's columns of `rows`."""
+        codebook, values = rows.codebook, rows.values.cpu().numpy()
+        at = {name: codebook.names.index(name) for name in cells if name in codebook.schema.used}
+        exact = {*real_only, *codebook.levels}
+        decoders = {n: fit_decoder(cells[n], values[:, at[n]], n in exact) for n in at}
+        fixed = cells.iloc[:1].drop(columns=list(at))
+        return cls(list(cells.columns), list(at.values()), decoders, fixed)
+
+    def __call__(self, values: Tensor) -> pd.DataFrame:
+        # Always a copy, since a model may write into its table.
+        by_column = values.T.cpu().clone(memory_format=torch.contiguous_format).numpy()
+        pairs = zip(self.decoders.items(), by_column, strict=True)
+        columns = {name: decode(numbers) for (name, decode), numbers in pairs}
+        for name, cell in self.fixed.items():
+            columns[name] = cell.repeat(len(values)).reset_index(drop=True)
+        return pd.DataFrame({name: columns[name] for name in self.names}, copy=False)
+
+    def altered(self, cells: pd.DataFrame, values: Tensor) -> Iterator[np.ndarray]:
+        """For each column, the rows whose own cell does not come back."""
+        for (name, decode), at in zip(self.decoders.items(), self.positions, strict=True):
+            restored = decode(values[:, at].numpy())
+            if not restored.equals(own := cells[name].reset_index(drop=True)):
+                yield np.flatnonzero(
+                    np.not_equal(*_identities(joined(restored, own)).reshape(2, -1))
+                )
+        for name in self.fixed:
+            identities = _identities(cells[name])
+            yield np.flatnonzero(identities != identities[0])
+
+
+@dataclass(frozen=True)
+class TensorRestorer:
+    """A `Restorer` for a model that reads only numbers, which stays on the device."""
+
+    columns: Tensor
+    missing: Tensor
+    lookups: dict[int, tuple[Tensor, Tensor]]
+
+    @classmethod
+    def fit(cls, restorer: Restorer, device: torch.device) -> "TensorRestorer":
+        """A column that has no values takes those of any other, and looks up its one cell."""
+        at = dict(zip(restorer.decoders, restorer.positions, strict=True))
+        missing, lookups = np.full(len(restorer.names), np.nan), {}
+        for index, name in enumerate(restorer.names):
+            decoder = restorer.decoders.get(name) or Lookup(np.empty(0), restorer.fixed[name])
+            if isinstance(decoder, Numbers):
+                missing[index] = decoder.missing
+                continue
+            cells = decoder.cells.to_numpy(dtype=np.float64, na_value=np.nan)
+            missing[index] = np.append(cells, np.nan)[len(decoder.knots)]
+            edges, numbers = (torch.tensor(a, device=device) for a in (decoder.edges, cells))
+            lookups[index] = edges, numbers
+        columns = torch.tensor([at.get(name, 0) for name in restorer.names], device=device)
+        return cls(columns, torch.tensor(missing, device=device), lookups)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        numbers = values.to(self.columns.device)[:, self.columns]
+        gaps = numbers.isnan()
+        for index, (edges, cells) in self.lookups.items():
+            numbers[:, index] = cells[torch.searchsorted(edges, numbers[:, index].contiguous())]
+        return torch.where(gaps, self.missing, numbers)

@@ -1,139 +1,151 @@
-"""Any fitted scikit-learn estimator or Pipeline as a `Predictor`."""
+"""A scikit-learn estimator or Pipeline, or anything else with their `predict`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import copy
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from gandalf_explain.adapters.native_table import NativeTable
-from gandalf_explain.core.errors import InputError
-from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.target import Target
-from gandalf_explain.io.frames import as_frame
+from gandalf_explain.adapters.base import Adapter, Labelled, comes_from
+from gandalf_explain.adapters.native_table import as_given
+from gandalf_explain.core.errors import InputError, warn
+from gandalf_explain.data.target import Task
 
-# As in scikit-learn's log loss, so that a confident mistake costs much but not infinitely much.
-_MIN_PROBABILITY = float(np.finfo(np.float64).eps)
-_IMPOSSIBLE_ROWS = (
-    "It was given rows with replaced cells, and Gaussian noise can make a count negative or a code "
-    "unknown. If the model works on X itself, pass removal='marginal', which uses only real cells."
+_UNTRAINABLE = (
+    "It was being trained on the report's columns. Text, dates and missing cells may need a "
+    "Pipeline that encodes them."
 )
 
 
-@dataclass(frozen=True)
-class SklearnPredictor:
-    """Calls the model on tables like the user's.
-
-    Without `probabilities`, a classifier's raw output only marks the class that `predict` chose,
-    which need not be the likeliest one.
-    """
-
-    model: Any
-    table: NativeTable
-    target: Target
-    probabilities: bool
-
+class SklearnAdapter(Adapter):
     @classmethod
-    def wrap(
-        cls, model: Any, X: Any, background: Any, probabilities: bool = False
-    ) -> "SklearnPredictor":
-        _check_model(model, probabilities)
-        table = NativeTable.fit(X, background, set(_coded_columns(model, X)))
-        return cls(model, table, _target_of(model), probabilities)
+    def accepts(cls, model: Any) -> bool:
+        return hasattr(model, "predict") and not isinstance(model, type)
 
     @property
-    def codebook(self) -> Codebook:
-        return self.table.codebook
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device("cpu")
-
-    @property
-    def input_columns(self) -> Tensor:
-        return torch.arange(len(self.codebook.names))
-
-    def encode(self, values: Tensor) -> Tensor:
-        return values
-
-    def raw(self, encoded: Tensor) -> Tensor:
+    def is_fitted(self) -> bool:
         try:
-            raw = self._raw(self.table.restore(encoded))
-        except ValueError as error:
-            if not isinstance(error, InputError):
-                error.add_note(_IMPOSSIBLE_ROWS)
-            raise
-        if not raw.isfinite().all():
-            raise InputError(f"The model predicted NaN or infinity. {_IMPOSSIBLE_ROWS}")
-        return raw
+            if isinstance(self.model, BaseEstimator):
+                check_is_fitted(self.model)
+        except NotFittedError:
+            return False
+        return True
 
-    def _raw(self, table: Any) -> Tensor:
-        if not self.target.is_classification:
-            return self._numbers(table)
-        logits = self._log_probabilities(table) if self.probabilities else self._choices(table)
-        if self.target.n_outputs == 1:
-            return logits[:, 1:] - logits[:, :1]
-        return logits - logits.mean(dim=1, keepdim=True)
+    @property
+    def task(self) -> Task | None:
+        said = hasattr(self.model, "__sklearn_tags__") and is_classifier(self.model)
+        return "classification" if said or hasattr(self.model, "classes_") else "regression"
 
-    def _numbers(self, table: Any) -> Tensor:
-        predicted = np.array(self.model.predict(table), dtype=np.float64).reshape(len(table), -1)
-        if predicted.shape[1] != 1:
+    @property
+    def labels(self) -> Sequence[Any] | None:
+        if (classes := getattr(self.model, "classes_", None)) is None:
+            return None
+        if np.ndim(classes[0]):
             raise InputError(
-                f"The model predicts {predicted.shape[1]} targets at once. Pass a model of one."
+                f"The model {self.name!r} predicts several targets at once. Pass a model of one."
             )
-        return torch.from_numpy(predicted)
+        return list(classes)
 
-    def _log_probabilities(self, table: Any) -> Tensor:
-        probabilities = np.array(self.model.predict_proba(table), dtype=np.float64)
-        order = self.target.encode(self.model.classes_).argsort()
-        return torch.from_numpy(probabilities[:, order]).clamp(min=_MIN_PROBABILITY).log()
+    @property
+    def features(self) -> Sequence[str] | None:
+        names = getattr(self.model, "feature_names_in_", None)
+        return None if names is None else list(map(str, names))
 
-    def _choices(self, table: Any) -> Tensor:
-        codes = torch.from_numpy(self.target.encode(self.model.predict(table)))
-        return torch.nn.functional.one_hot(codes, len(self.target.classes)).double()
+    @property
+    def width(self) -> int | None:
+        return getattr(self.model, "n_features_in_", None)
+
+    def coded(self, columns: Sequence[str]) -> Collection[str]:
+        return {columns[at] for at in _coded_positions(self.model, columns)}
+
+    def table(self, cells: pd.DataFrame, template: Any) -> Any:
+        """With names if it was trained with them, and otherwise as an array."""
+        table, features = as_given(cells, template), self.features
+        if features is not None and not hasattr(table, "columns"):
+            return cells.set_axis(features, axis=1)
+        named = all(isinstance(label, str) for label in getattr(table, "columns", [0]))
+        return cells.to_numpy() if named and features is None and self.width else table
+
+    def predict(self, table: Any) -> Any:
+        if self.task == "regression":
+            return self.model.predict(table)
+        if not hasattr(self.model, "predict_proba"):
+            raise InputError(
+                f"The model {self.name!r} lacks predict_proba, so it has no log-odds or log loss. "
+                "Calibrate it with CalibratedClassifierCV, pass its decision_function as the "
+                "model, or use accuracy for removal curves."
+            )
+        return self.model.predict_proba(table)
+
+    def margins(self, table: Any) -> Any:
+        *before, last = _steps(self.model)
+        if before and comes_from(last, "xgboost"):
+            return last.predict(self.model[:-1].transform(table), output_margin=True)
+        return self.model.decision_function(table) if hasattr(last, "decision_function") else None
+
+    def choices(self, table: Any) -> Any:
+        return self.model.predict(table)
+
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        return dict(self.model.get_params())
+
+    @property
+    def named_columns(self) -> Collection[str]:
+        owners = (self.model, *self._parameters.values())
+        chosen = (part for owner in owners for part in getattr(owner, "transformers", ()))
+        keys = (np.ravel(keys) for _, step, keys in chosen if step != "drop" and not callable(keys))
+        return {str(key) for each in keys for key in each if isinstance(key, str)}
+
+    def training_cells(self, cells: pd.DataFrame, typed: pd.DataFrame) -> pd.DataFrame:
+        """A Pipeline has its own encoding. For any other estimator, text is parsed."""
+        if any(hasattr(part, "steps") for part in (self.model, *self._parameters.values())):
+            return cells
+        text = [name for name in cells if cells[name].dtype.kind in "OU"]
+        return cells.assign(**{name: typed[name].array for name in text})
+
+    def fit(self, train: Labelled, validation: Labelled, seed: int) -> Any:
+        """An open `random_state` gets the report's seed."""
+        # A deep copy, since `clone` refuses a CatBoost that lists its categories.
+        model = copy.deepcopy(self.model)
+        seeds = [key for key, value in self._parameters.items() if value is None]
+        model.set_params(**{key: seed % 2**31 for key in seeds if key.endswith("random_state")})
+        with self.naming_failure(_UNTRAINABLE):
+            self._train(model, train, validation)
+        return model
+
+    def _train(self, model: Any, train: Labelled, validation: Labelled) -> None:
+        rows = train + validation
+        last, prefix = model, ""
+        while hasattr(last, "steps"):
+            prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
+        weights = {}
+        if rows.weights is not None and has_fit_parameter(last, "sample_weight"):
+            weights[f"{prefix}sample_weight"] = rows.weights
+        elif rows.weights is not None:
+            warn(f"The model {self.name!r} takes no sample weights, so it trains without them.")
+        inner = (model, *self._parameters.values())
+        numbered = any(comes_from(part, "xgboost") for part in inner)
+        model.fit(rows.X, rows.codes if numbered else rows.y, **weights)
 
 
-def _check_model(model: Any, probabilities: bool) -> None:
-    kind = type(model).__name__
-    if not hasattr(model, "predict") or kind == "Booster":
-        raise InputError(
-            f"A {kind} cannot predict from a table. Pass a fitted estimator with scikit-learn's "
-            "interface, such as a Pipeline or an XGBClassifier."
-        )
-    if isinstance(model, BaseEstimator):
-        check_is_fitted(model)
-    if probabilities and hasattr(model, "classes_") and not hasattr(model, "predict_proba"):
-        raise InputError(f"Log loss needs predict_proba, which this {kind} lacks. Use accuracy.")
-
-
-def _target_of(model: Any) -> Target:
-    if not hasattr(model, "classes_"):
-        if isinstance(model, BaseEstimator) and is_classifier(model):
-            raise InputError("The classifier has no classes_. Pass one that lists its classes.")
-        return Target("y", "regression")
-    if np.ndim(model.classes_[0]):
-        raise InputError("The model predicts several targets at once. Pass a model of one.")
-    return Target.fit(pd.Series(model.classes_, name="y"), "classification")
-
-
-def _coded_columns(model: Any, X: Any) -> Iterator[int]:
+def _coded_positions(model: Any, columns: Sequence[str]) -> Iterator[int]:
     """Positions of the columns that the model's first step reads as categories, numbers or not."""
     model = getattr(model, "best_estimator_", model)
-    frame = as_frame(X)
-    positions = pd.Series(range(frame.shape[1]), index=frame.columns)
     first = _steps(model)[0]
+    names = getattr(first, "feature_names_in_", columns)
+    positions = pd.Series(range(len(columns)), index=names)
     if _encodes_categories(model):
         yield from positions
     elif getattr(first, "is_categorical_", None) is not None:
         yield from np.flatnonzero(first.is_categorical_).tolist()
-    for _, transformer, columns in getattr(first, "transformers_", ()):
+    for _, transformer, chosen in getattr(first, "transformers_", ()):
         if _encodes_categories(transformer):
-            yield from _selected(positions, columns)
+            yield from _selected(positions, chosen)
 
 
 def _steps(model: Any) -> list[Any]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from gandalf_explain.adapters.xgboost import adopt_xgboost
 from gandalf_explain.adapters.xgboost_baseline import fit_xgboost
+from gandalf_explain.adapters.xgboost_trees import adopt_xgboost
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import StepTimer
 from gandalf_explain.data.samples import Rows, with_class_weights

@@ -25,11 +25,11 @@ class Recorder:
         return np.zeros(len(table))
 
 
-def tables_seen(X, **options):
+def table_seen(X, **options):
     model = Recorder()
     y, ranking = np.arange(len(X)), np.arange(X.shape[1])
     ablation_curves(model, X, y, ranking, n_random=0, random_state=0, **options)
-    return model.tables
+    return model.tables[-1]
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def awkward():
 
 @pytest.mark.parametrize("removal", REMOVALS)
 def test_the_model_gets_the_labels_dtypes_and_cells_it_was_given(awkward, removal):
-    (seen,) = tables_seen(awkward, background=awkward.iloc[::-1, ::-1], removal=removal)
+    seen = table_seen(awkward, background=awkward.iloc[::-1, ::-1], removal=removal)
     pd.testing.assert_frame_equal(seen[:4], awkward, check_exact=True)
     assert seen["huge"].isin(awkward["huge"]).all()
     assert (seen["small"].to_numpy().reshape(-1, 4) != awkward["small"].to_numpy()).any()
@@ -66,10 +66,10 @@ def test_the_model_gets_the_labels_dtypes_and_cells_it_was_given(awkward, remova
 def test_arrays_and_polars_frames_stay_what_they_are():
     polars = pytest.importorskip("polars")
     array = np.arange(8, dtype="float32").reshape(4, 2)
-    (seen,) = tables_seen(array)
+    seen = table_seen(array)
     assert seen.dtype == array.dtype and (seen[:4] == array).all()
     frame = polars.DataFrame({"n": [1, None, 3], "s": ["a", "b", None]})
-    (seen,) = tables_seen(frame)
+    seen = table_seen(frame)
     assert seen.schema == frame.schema and seen[:3].equals(frame)
 
 

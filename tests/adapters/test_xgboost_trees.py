@@ -7,7 +7,7 @@ import xgboost
 from sklearn.pipeline import make_pipeline
 
 from gandalf_explain import GandalfWarning, InputError, explain
-from gandalf_explain.adapters.xgboost import adopt_xgboost
+from gandalf_explain.adapters.xgboost_trees import adopt_xgboost
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.schema import infer_schema

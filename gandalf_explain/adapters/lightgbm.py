@@ -1,0 +1,102 @@
+"""LightGBM's `LGBMClassifier`, `LGBMRegressor` and `Booster`. Only a file imports it."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gandalf_explain.adapters.boosters import BoosterAdapter, as_numbers
+from gandalf_explain.core.errors import InputError, listed
+from gandalf_explain.data.target import Task
+
+_LINKS = {
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile"), "identity"),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "log"),
+    **dict.fromkeys(("binary sigmoid:1", "cross_entropy"), "logit"),
+}
+
+
+class LightGBMAdapter(BoosterAdapter):
+    library = "lightgbm"
+    stopping = ("early_stopping_round", "early_stopping_rounds", "early_stopping")
+
+    @classmethod
+    def read(cls, path: Path, start: bytes) -> Any:
+        if start.split()[:1] != [b"tree"] or b"version=" not in start:
+            return None
+        import lightgbm
+
+        return lightgbm.Booster(model_str=path.read_text(encoding="utf-8"))
+
+    @property
+    def _is_bare(self) -> bool:
+        return not hasattr(self.model, "fit")
+
+    @property
+    def _booster(self) -> Any:
+        return self.model if self._is_bare else self.model.booster_
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return dict(self._booster.dump_model(num_iteration=1))
+
+    @property
+    def task(self) -> Task | None:
+        if not self._is_bare:
+            return super().task
+        objective = self._description.get("objective", "custom")
+        if objective.startswith(("cross_entropy", "custom")):
+            return None
+        return "classification" if objective.startswith(("binary", "multi")) else "regression"
+
+    @property
+    def link(self) -> str:
+        return _LINKS.get(self._description.get("objective", ""), "other")
+
+    @cached_property
+    def own_names(self) -> list[str]:
+        return list(self._booster.feature_name())
+
+    @property
+    def features(self) -> Sequence[str] | None:
+        made_up = self.own_names == [f"Column_{at}" for at in range(len(self.own_names))]
+        return None if made_up else self.own_names
+
+    def coded(self, columns: Sequence[str]) -> Collection[str]:
+        known = self._description["feature_infos"]
+        pairs = zip(columns, self.own_names, strict=False)
+        return [name for name, own in pairs if known.get(own, {}).get("values")]
+
+    def categories(self, cells: pd.DataFrame) -> dict[str, pd.Series]:
+        """LightGBM keeps the levels of a frame's categories in order, but not whose they are."""
+        stored, names = self._booster.pandas_categorical or [], list(cells.columns)
+        if not stored:
+            return {}
+        declared = [name for name in names if cells[name].dtype == "category"]
+        text = [name for name in names if as_numbers(cells[name]) is None]
+        coded = [name for name in names if name in text or name in self.coded(names)]
+        for found in (declared, text, coded):
+            if len(found) == len(stored):
+                pairs = zip(found, stored, strict=True)
+                return {name: self.as_category(cells[name], levels) for name, levels in pairs}
+        raise InputError(
+            f"The model {self.name!r} was trained on {len(stored)} columns of the dtype category, "
+            f"but here {len(text)} are: {listed(text)}. Give the columns their dtypes of training."
+        )
+
+    def own_predict(self, table: Any) -> Any:
+        if self._is_bare:
+            return self.model.predict(table)
+        return super(BoosterAdapter, self).predict(table)
+
+    def own_margins(self, table: Any, offsets: np.ndarray | None) -> np.ndarray:
+        margins = np.asarray(self.model.predict(table, raw_score=True))
+        return margins if offsets is None else margins + offsets
+
+    def fit_options(self, model: Any, X: pd.DataFrame) -> dict[str, Any]:
+        if not {"verbose", "verbosity"} & set(self._parameters):
+            model.set_params(verbose=-1)
+        return {}

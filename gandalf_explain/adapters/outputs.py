@@ -1,0 +1,148 @@
+"""What a model's numbers mean, and how they become the raw output of a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.errors import InputError, counted, listed
+from gandalf_explain.data.target import Target, Task, in_order
+
+Scale = Literal["quantity", "probability", "logit"]
+
+# As in scikit-learn's log loss, so that a confident mistake costs much but not infinitely much.
+MIN_PROBABILITY = float(np.finfo(np.float64).eps)
+_SUM_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """`order` holds the model's output for each of the target's classes.
+
+    A single output for two classes counts as the second. `assumed` says that the model does not
+    name its classes, so that the order is a guess.
+    """
+
+    target: Target
+    scale: Scale
+    order: tuple[int, ...] = ()
+    assumed: bool = False
+
+    def raw(self, numbers: Tensor) -> Tensor:
+        """Rows × the model's outputs → rows × the target's."""
+        if self.scale == "quantity":
+            return numbers
+        if numbers.shape[1] == 1:
+            first = 1 - numbers if self.scale == "probability" else torch.zeros_like(numbers)
+            numbers = torch.cat([first, numbers], dim=1)
+        logits = (
+            numbers.clamp(min=MIN_PROBABILITY).log() if self.scale == "probability" else numbers
+        )
+        if len(self.order) == 2:
+            return (logits[:, self.order[1]] - logits[:, self.order[0]])[:, None]
+        logits = torch.stack([logits[:, output] for output in self.order], dim=1)
+        return logits - logits.mean(dim=1, keepdim=True)
+
+
+def checked_numbers(name: str, returned: Any, rows: int, width: int | None = None) -> Tensor:
+    """What a model returned, as rows × outputs in float64."""
+    try:
+        if not isinstance(returned, Tensor):
+            returned = torch.from_numpy(np.array(returned, dtype=np.float64))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The model {name!r} returned something other than numbers ({error}). It must return "
+            "a quantity, or its classes' probabilities or logits."
+        ) from None
+    numbers = returned[:, None] if returned.ndim == 1 else returned
+    if numbers.ndim != 2 or len(numbers) != rows or width not in (None, numbers.shape[1]):
+        raise InputError(
+            f"The model {name!r} returned the shape {tuple(returned.shape)} for "
+            f"{counted(rows, 'row')}. It must return one number a row, or one for each class."
+        )
+    return numbers.double()
+
+
+def require_finite(name: str, numbers: Tensor, remedy: str) -> Tensor:
+    if not (finite := numbers.isfinite().all(dim=1)).all():
+        raise InputError(
+            f"The model {name!r} predicted NaN or infinity for {int((~finite).sum()):,} of "
+            f"{counted(len(finite), 'row')}. {remedy}"
+        )
+    return numbers
+
+
+def read_outputs(
+    name: str, numbers: Tensor, task: Task | None, labels: Sequence[Any] | None, target: Target
+) -> Outputs:
+    """Match some predictions to `target`. `task` and `labels` are what the model says of itself."""
+    width, stated = numbers.shape[1], task is not None
+    if stated and task != target.task:
+        raise InputError(
+            f"The model {name!r} was fitted for {task}, but {target.name!r} is a {target.task} "
+            "target here. Give every model the same task, or change --task."
+        )
+    if not target.is_classification:
+        if width > 1:
+            raise InputError(
+                f"The model {name!r} predicts {width} targets at once: it returned the shape "
+                f"{tuple(numbers.shape)}. Pass a model of one."
+            )
+        return Outputs(target, "quantity")
+    if max(width, 2) != len(target.classes):
+        raise InputError(
+            f"The model {name!r} returned the shape {tuple(numbers.shape)}, but {target.name!r} "
+            f"has {len(target.classes)} classes: {listed(target.classes)}. It must return one "
+            "number for each."
+        )
+    shares = _are_probabilities(numbers)
+    if stated and not shares:
+        raise InputError(
+            f"The probabilities of the model {name!r} do not add up to 1. Pass a function that "
+            "divides them by their sum, or that returns its logits."
+        )
+    scale: Scale = "probability" if shares else "logit"
+    if width == 1 and not stated:
+        return Outputs(target, scale, (0, 1), assumed=True)
+    return Outputs(target, scale, *_class_order(name, labels, target))
+
+
+def own_target(width: int, task: Task | None, labels: Sequence[Any] | None, y: Any) -> Target:
+    """The target of a model with `width` outputs. `y`, if given, names classes that it numbers."""
+    if task != "regression" and y is not None and pd.Series(np.ravel(y)).nunique() == max(width, 2):
+        return Target.fit(pd.Series(np.ravel(y), name="y"), "classification")
+    if task == "regression" or (task is None and width == 1):
+        return Target("y", "regression")
+    classes = range(max(width, 2)) if labels is None else labels
+    return Target.fit(pd.Series(list(classes), name="y"), "classification")
+
+
+def _are_probabilities(numbers: Tensor) -> bool:
+    within = bool(((numbers >= 0) & (numbers <= 1 + _SUM_TOLERANCE)).all())
+    whole = numbers.shape[1] == 1 or bool(((numbers.sum(dim=1) - 1).abs() < _SUM_TOLERANCE).all())
+    return within and whole
+
+
+def _class_order(
+    name: str, labels: Sequence[Any] | None, target: Target
+) -> tuple[tuple[int, ...], bool]:
+    """By label. Outputs that are only numbered are taken to be in the labels' sorted order."""
+    trimmed = [] if labels is None else [v.strip() if isinstance(v, str) else v for v in labels]
+    for spelling in () if labels is None else (labels, trimmed):
+        try:
+            codes = target.encode(np.array(spelling, dtype=object))
+        except InputError:
+            continue
+        if len(set(codes)) == len(target.classes):
+            return tuple(codes.argsort().tolist()), False
+    if trimmed and trimmed != list(range(len(trimmed))):
+        raise InputError(
+            f"The model {name!r} knows the classes {listed(trimmed)}, but {target.name!r} has "
+            f"{listed(target.classes)}. Give the target as the model was trained on it."
+        )
+    ordered = in_order(target.classes)
+    return tuple(ordered.index(label) for label in target.classes), True
