@@ -15,6 +15,7 @@ from .explainers.gradients import gradient_shap as gradient_shap
 from .explainers.stages import stage_masks as stage_masks
 from .explainers.stages import stage_split as stage_split
 from .gandalf.estimators import GandalfClassifier as GandalfClassifier
+from .gandalf.estimators import GandalfEstimator as GandalfEstimator
 from .gandalf.estimators import GandalfRegressor as GandalfRegressor
 from .gandalf.estimators import load_model as load_model
 from .gandalf.gflu import GFLU as GFLU
@@ -29,11 +30,21 @@ from .report.results import Results as Results
 from .results.attributions import Attributions as Attributions
 from .results.attributions import StageMasks as StageMasks
 from .results.attributions import StageSplit as StageSplit
+from .results.checks import Check as Check
+from .results.checks import ColumnGroups as ColumnGroups
+from .results.checks import ColumnTests as ColumnTests
 from .results.checks import Verdict as Verdict
+from .results.effects import Effect as Effect
+from .results.effects import Interactions as Interactions
+from .results.effects import RowExplanation as RowExplanation
 from .results.faithfulness import AblationCurves as AblationCurves
+from .results.faithfulness import ImportanceUncertainty as ImportanceUncertainty
+from .results.faithfulness import NdcgTable as NdcgTable
 from .results.faithfulness import TruthScores as TruthScores
 from .results.run import TrainingHistory as TrainingHistory
+from .results.run import Trial as Trial
 from .results.run import TuningResult as TuningResult
+from .results.scores import Scores as Scores
 from .tuning.search import tune as tune
 
 __version__: str

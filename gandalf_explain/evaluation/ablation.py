@@ -110,11 +110,34 @@ def ablation_curves(
 ) -> AblationCurves:
     """Score a fitted model on held-out rows as columns are replaced in the order of `ranking`.
 
-    `model` is a GANDALF estimator or any fitted scikit-learn estimator or Pipeline. `ranking` is a
-    Series of importances by column name, or an array in column order; ties are broken at random.
-    Replacements come from `background`, usually the training rows and by default `X`, through the
-    `removal` gaussian, marginal or conditional. `metric` is accuracy (the default) or log_loss for
-    a classifier, and r2 for a regressor. `n_random` random orders give the band; 0 skips it.
+    Parameters
+    ----------
+    model : a fitted GANDALF, scikit-learn estimator or Pipeline
+    X, y : the held-out rows and their target
+    ranking : Series by column name, or array in column order
+        The importances. Ties are broken at random.
+    background : table, optional
+        Where replacements come from: usually the training rows, by default `X`.
+    removal : {"gaussian", "marginal", "conditional"}
+    metric : {"accuracy", "log_loss", "r2"}, optional
+        By default accuracy for a classifier, and r2 for a regressor.
+    n_random : int
+        Random orders, which give the band and the p-value; 0 skips both.
+    sample_weight : one weight a row of `X`, optional
+    random_state : int or generator, optional
+
+    Returns
+    -------
+    AblationCurves
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+    >>> model = LinearRegression().fit(X, X["b"])
+    >>> curves = ge.ablation_curves(model, X, X["b"], abs(model.coef_), random_state=0)
+    >>> curves.order, curves.area > 0
+    (('b', 'a'), True)
     """
     data = held_out(model, X, y, background, sample_weight, probabilities=metric == "log_loss")
     metrics = metrics_of(data.predictor.target)

@@ -26,9 +26,25 @@ RELEVANT_COLUMNS = 25
 def ndcg_at_k(relevance: Any, scores: Any, k: int) -> float:
     """NDCG@k of the order that `scores` gives, as `sklearn.metrics.ndcg_score` computes it.
 
-    Gain is linear, the discount is 1 / log₂(1 + position), and tied scores are averaged. Two
-    Series are matched by name, and anything else by position. When `relevance` is zero everywhere
-    the result is undefined, and NaN.
+    Gain is linear, the discount is 1 / log₂(1 + position), and tied scores are averaged.
+
+    Parameters
+    ----------
+    relevance, scores : Series or array
+        The reference importances, none negative, and the ranking to judge. Two Series are matched
+        by name, and anything else by position.
+    k : int
+        How many leading columns count.
+
+    Returns
+    -------
+    float
+        From 0 to 1, or NaN when `relevance` is zero everywhere.
+
+    Examples
+    --------
+    >>> ge.ndcg_at_k([4, 2, 0], [0.1, 0.7, 0.2], k=1)
+    0.5
     """
     if not isinstance(k, numbers.Integral) or k < 1:
         raise InputError(f"k is {k!r}. Give a whole number of at least 1.")

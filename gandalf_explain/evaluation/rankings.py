@@ -91,10 +91,28 @@ def share_at_least(by_chance: Tensor, observed: Tensor) -> Tensor:
 
 
 def truth_scores(rankings: Mapping[str, Any], truth: Truth, k: int | None = None) -> TruthScores:
-    """AUC and precision at `k` of each named ranking; `k` defaults to the number informative.
+    """Score how well rankings tell a synthetic table's informative columns from its noise.
 
     Ties count as a random order would on average. A duplicate is as good as the column it repeats,
     so its importance is added to that column's.
+
+    Parameters
+    ----------
+    rankings : dict of importances by name, each a Series or an array in column order
+    truth : Truth
+        From `make_synthetic`.
+    k : int, optional
+        The cut-off for precision; by default the number of informative columns.
+
+    Returns
+    -------
+    TruthScores
+
+    Examples
+    --------
+    >>> X, y, truth = ge.make_synthetic("linear", n_rows=100, random_state=0)
+    >>> ge.truth_scores({"right": X.columns.isin(truth.informative)}, truth).auc
+    {'right': 1.0}
     """
     informative = np.repeat([True, False], [len(truth.informative), len(truth.noise)])
     k = len(truth.informative) if k is None else k

@@ -36,7 +36,12 @@ from gandalf_explain.results.run import TrainingHistory
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GandalfEstimator(Settings, BaseEstimator):
-    """What the classifier and the regressor share."""
+    """The base of `GandalfClassifier` and `GandalfRegressor`, and what `load_model` returns.
+
+    Parameters
+    ----------
+    **parameters : see `GandalfClassifier`
+    """
 
     columns: Mapping[str, str] | None = None
     device: str = "auto"

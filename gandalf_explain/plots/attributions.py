@@ -64,9 +64,22 @@ def beeswarm(
 ) -> Axes:
     """Each row's attribution for the leading columns, coloured by the column's value.
 
-    From three classes up one class is drawn: `class_name`, or else the first. Levels have no
-    order to colour by, so the two that push furthest each way are named where they lie.
-    Where `attributions` holds only some columns, `n_columns` tells the footnote how many exist.
+    Levels have no order to colour by, so the two that push furthest each way are named.
+
+    Parameters
+    ----------
+    attributions : Attributions
+    ax : Axes, optional
+    class_name : optional
+        From three classes up, the one to draw; by default the first.
+    top : int
+        The most columns to draw.
+    n_columns : int, optional
+        For the footnote: how many columns exist, where `attributions` holds only some.
+
+    Returns
+    -------
+    Axes
     """
     values, units = _output(attributions, class_name)
     columns = largest(np.abs(values).mean(axis=0), top)
@@ -101,7 +114,20 @@ def beeswarm(
 def attribution_by_value(
     attributions: Attributions, column: str, ax: Axes | None = None, *, class_name: object = None
 ) -> Axes:
-    """One column's attribution against its value. The class is chosen as in `beeswarm`."""
+    """One column's attribution against its value.
+
+    Parameters
+    ----------
+    attributions : Attributions
+    column : str
+    ax : Axes, optional
+    class_name : optional
+        From three classes up, the one to draw; by default the first.
+
+    Returns
+    -------
+    Axes
+    """
     if column not in attributions.columns:
         raise unknown_name("column", column, attributions.columns)
     values, units = _output(attributions, class_name)
@@ -234,7 +260,18 @@ def _swarm_by_level(ax: Axes, levels: dict[str, np.ndarray]) -> None:
 
 @themed
 def waterfall(row: RowExplanation, ax: Panels = None) -> Figure:
-    """The steps from each model's average output to this row's; a panel a model, on one scale."""
+    """The steps from each model's average output to this row's; a panel a model, on one scale.
+
+    Parameters
+    ----------
+    row : RowExplanation
+        One of `report.results.row_explanations`.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     paths = row.waterfalls
     reached = np.concatenate([[*_levels(p, p.contributions), p.output] for p in paths.values()])
     span = float(np.ptp(reached)) or 1.0

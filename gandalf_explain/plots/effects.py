@@ -54,10 +54,19 @@ class _Curve:
 
 @themed
 def effect_curve(effect: Effect, ax: Panels = None, *, class_name: object = None) -> Figure:
-    """A column's accumulated local effect on both models, in the column's own units or levels.
+    """A column's accumulated local effect on each model, in the column's own units or levels.
 
-    From three classes up, each model gets a panel with a line a class, unless `class_name`
-    picks one.
+    Parameters
+    ----------
+    effect : Effect
+        One of `report.results.effects`.
+    ax : Axes or a sequence of Axes, optional
+    class_name : optional
+        From three classes up, the one to draw; by default a panel a model, a line a class.
+
+    Returns
+    -------
+    Figure
     """
     if class_name is None and effect.classes:
         panels, units = _curves_by_class(effect), units_label(effect.units)
@@ -85,7 +94,20 @@ def effect_curve(effect: Effect, ax: Panels = None, *, class_name: object = None
 def interaction_ranking(
     interactions: Interactions, ax: Axes | None = None, *, top: int = 10
 ) -> Axes:
-    """The pairs of columns that act together most strongly."""
+    """The pairs of columns that act together most strongly.
+
+    Parameters
+    ----------
+    interactions : Interactions
+        `report.results.interactions`.
+    ax : Axes, optional
+    top : int
+        The most pairs to draw.
+
+    Returns
+    -------
+    Axes
+    """
     pairs = interactions.pairs
     if pairs.empty:
         raise InputError("There is no pair of columns to draw. Interactions need two columns.")
@@ -117,7 +139,17 @@ def interaction_surface(
 ) -> Figure:
     """What the strongest pair does beyond its two effects; a panel a model, on one scale.
 
-    From three classes up one class is drawn: `class_name`, or else the one most affected.
+    Parameters
+    ----------
+    interactions : Interactions
+        `report.results.interactions`.
+    ax : Axes or a sequence of Axes, optional
+    class_name : optional
+        From three classes up, the one to draw; by default the one most affected.
+
+    Returns
+    -------
+    Figure
     """
     if (surface := interactions.surface) is None:
         raise InputError("There is no pair of columns to draw. Interactions need two columns.")

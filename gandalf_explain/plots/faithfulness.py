@@ -40,7 +40,17 @@ def ndcg_curves(
 ) -> Figure:
     """NDCG@K of each ranking with the level of chance, in a panel for each reference.
 
-    XGBoost's split count and cover would crowd the rest, so they need naming in `rankings`.
+    Parameters
+    ----------
+    table : NdcgTable
+        `report.results.ndcg`.
+    ax : Axes or a sequence of Axes, optional
+    references, rankings : sequence of str, optional
+        By default all, but for XGBoost's split count and cover, which would crowd the rest.
+
+    Returns
+    -------
+    Figure
     """
     references = _chosen("reference", references, [entry.reference for entry in table.entries])
     scored = [entry.candidate for entry in table.entries if entry.reference in references]
@@ -65,7 +75,18 @@ def ndcg_curves(
 
 @themed
 def morf_lerf(curves: AblationCurves | Iterable[AblationCurves], ax: Panels = None) -> Figure:
-    """The score as columns are replaced, most or least important first; a panel a ranking."""
+    """The score as columns are replaced, most or least important first; a panel a ranking.
+
+    Parameters
+    ----------
+    curves : AblationCurves or an iterable of them
+        From `ablation_curves`, or of `report.results.ablation`.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     panels = [curves] if isinstance(curves, AblationCurves) else list(curves)
     if not panels:
         raise InputError("There are no ablation curves to draw. Give at least one.")

@@ -69,8 +69,26 @@ def importance_bars(
 ) -> Axes:
     """Each ranking as shares of its own total, on one scale, in the order of the first.
 
-    Of more than four rankings, GradientSHAP, the masks, TreeSHAP and gain are drawn unless
-    `rankings` names others. `uncertainty` adds intervals and the members' values.
+    Parameters
+    ----------
+    importance : Series, dict of Series by ranking, Attributions or StageMasks
+    ax : Axes, optional
+    uncertainty : dict of ImportanceUncertainty, optional
+        `report.results.uncertainty`, which adds intervals and the members' values.
+    rankings : sequence of str, optional
+        Those to draw. By default all, or of more than four, the main ones.
+    top : int
+        The most columns to draw.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> ax = ge.plots.importance_bars(pd.Series({"age": 1.0, "income": 3.0}))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['income', 'age']
     """
     table = _table(importance, rankings)
     totals = table.abs().sum().replace(0, 1)
@@ -199,7 +217,20 @@ class _Bar(NamedTuple):
 
 @themed
 def correlated_groups(groups: ColumnGroups, ax: Panels = None, *, top: int = 5) -> Figure:
-    """Each group of correlated columns taken together, above its columns taken one at a time."""
+    """Each group of correlated columns taken together, above its columns taken one at a time.
+
+    Parameters
+    ----------
+    groups : ColumnGroups
+        `report.results.groups`.
+    ax : Axes or a sequence of Axes, optional
+    top : int
+        The most groups to draw.
+
+    Returns
+    -------
+    Figure
+    """
     if not groups.groups:
         raise InputError("No columns are correlated enough to form a group, so none can be drawn.")
     shown = largest(np.array([group.joint_importance for group in groups.groups]), top)
@@ -234,7 +265,20 @@ def correlated_groups(groups: ColumnGroups, ax: Panels = None, *, top: int = 5) 
 
 @themed
 def column_tests(tests: ColumnTests, ax: Axes | None = None, *, top: int = 20) -> Axes:
-    """What each column adds given the others, and whether that is more than chance."""
+    """What each column adds given the others, and whether that is more than chance.
+
+    Parameters
+    ----------
+    tests : ColumnTests
+        `report.results.column_tests` of a thorough report.
+    ax : Axes, optional
+    top : int
+        The most columns to draw.
+
+    Returns
+    -------
+    Axes
+    """
     passed, rise = tests.q_values <= tests.fdr, tests.loss_increase
     order = largest(rise, len(rise))
     shown = order[np.sort(largest(passed[order], top))]

@@ -36,7 +36,18 @@ _MAX_COUNTS_WRITTEN = 8
 
 @themed
 def roc_curves(scores: Scores, ax: Panels = None) -> Figure:
-    """The ROC curve of each model; from three classes up, of each class against the rest."""
+    """The ROC curve of each model; from three classes up, of each class against the rest.
+
+    Parameters
+    ----------
+    scores : Scores
+        `report.results.scores` of a classification.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     chart = _ClassChart(scores, _classes(scores).roc, ax, "roc_auc")
     chart.draw("false_positive_rate", "true_positive_rate", marker="none")
     chart.diagonal("Naive model")
@@ -46,7 +57,18 @@ def roc_curves(scores: Scores, ax: Panels = None) -> Figure:
 
 @themed
 def precision_recall_curves(scores: Scores, ax: Panels = None) -> Figure:
-    """Precision against recall; from three classes up, for each class against the rest."""
+    """Precision against recall; from three classes up, for each class against the rest.
+
+    Parameters
+    ----------
+    scores : Scores
+        `report.results.scores` of a classification.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     table = _classes(scores).precision_recall
     chart = _ClassChart(scores, table, ax, "average_precision")
     chart.draw("recall", "precision", marker="none")
@@ -59,7 +81,18 @@ def precision_recall_curves(scores: Scores, ax: Panels = None) -> Figure:
 
 @themed
 def calibration_curves(scores: Scores, ax: Panels = None) -> Figure:
-    """How often a class occurs among rows that were given about the same probability of it."""
+    """How often a class occurs among rows that were given about the same probability of it.
+
+    Parameters
+    ----------
+    scores : Scores
+        `report.results.scores` of a classification.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     chart = _ClassChart(scores, _classes(scores).calibration, ax)
     chart.draw("predicted", "observed", markersize=3.5)
     chart.diagonal("Perfect")
@@ -72,7 +105,18 @@ def calibration_curves(scores: Scores, ax: Panels = None) -> Figure:
 
 @themed
 def confusion_matrix(scores: Scores, ax: Panels = None) -> Figure:
-    """Counts of actual against predicted classes; a panel a model."""
+    """Counts of actual against predicted classes; a panel a model.
+
+    Parameters
+    ----------
+    scores : Scores
+        `report.results.scores` of a classification.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     confusion = _classes(scores).confusion
     models = [model for model in confusion["model"].unique() if model != "naive"]
     classes = _commonest_classes(scores, _MAX_CONFUSED_CLASSES)
@@ -101,7 +145,18 @@ def confusion_matrix(scores: Scores, ax: Panels = None) -> Figure:
 
 @themed
 def residuals(scores: Scores, ax: Panels = None) -> Figure:
-    """The spread of the errors, and how it changes with the prediction."""
+    """The spread of the errors, and how it changes with the prediction.
+
+    Parameters
+    ----------
+    scores : Scores
+        `report.results.scores` of a regression.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     if scores.regression is None:
         raise InputError("Residuals belong to regression. For classes, draw `confusion_matrix`.")
     histogram, by_prediction = scores.regression.histogram, scores.regression.by_prediction

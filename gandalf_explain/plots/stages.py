@@ -82,10 +82,24 @@ def stage_heatmap(
     informative: Iterable[str] = (),
     top: int = 20,
 ) -> Axes:
-    """One member's mask at each stage, above their total. Members count from 1.
+    """One member's mask at each stage, above their total.
 
-    Up to `top` columns stand in the table's order; of more, the largest are drawn. The
-    `informative` ones are outlined. Stages are never averaged over members: they are unrelated.
+    Stages are never averaged over members: they are unrelated.
+
+    Parameters
+    ----------
+    masks : StageMasks
+    ax : Axes, optional
+    member : int
+        Counts from 1.
+    informative : iterable of str
+        Columns to outline.
+    top : int
+        Up to so many columns stand in the table's order; of more, the largest are drawn.
+
+    Returns
+    -------
+    Axes
     """
     heat = _mask_heat(masks, member)
     columns = _choose(masks.columns, heat.total, informative, top)
@@ -106,7 +120,25 @@ def stage_split_heatmap(
     informative: Iterable[str] = (),
     top: int = 20,
 ) -> Axes:
-    """Where one member's attribution enters it: `by` stage, or by stage and path."""
+    """Where one member's attribution enters it.
+
+    Parameters
+    ----------
+    split : StageSplit
+    ax : Axes, optional
+    member : int
+        Counts from 1.
+    by : {"path", "stage"}
+        A row for each path of a stage, or one a stage.
+    informative : iterable of str
+        Columns to outline.
+    top : int
+        Up to so many columns stand in the table's order; of more, the largest are drawn.
+
+    Returns
+    -------
+    Axes
+    """
     heat = _split_heat(split, member, by)
     columns = _choose(split.columns, heat.total, informative, top)
     sheet = Sheet(ax, heat.height + columns.label_height)
@@ -126,7 +158,18 @@ def stage_comparison(
     informative: Iterable[str] = (),
     top: int = 20,
 ) -> Figure:
-    """`stage_heatmap` above `stage_split_heatmap`, on the columns that lead in either."""
+    """`stage_heatmap` above `stage_split_heatmap`, on the columns that lead in either.
+
+    Parameters
+    ----------
+    masks, split : StageMasks and StageSplit of one model
+    ax : Axes or a sequence of Axes, optional
+    member, informative, top : as for `stage_heatmap`
+
+    Returns
+    -------
+    Figure
+    """
     if masks.columns != split.columns:
         raise InputError("The masks and the split name different columns. Use one model for both.")
     heats = [_mask_heat(masks, member), _split_heat(split, member, "path")]

@@ -26,7 +26,18 @@ _TRAIN, _VALIDATION, _KEPT = Pen(GREY, "none", "--"), Pen(BLUE, "none"), Pen(INK
 
 @themed
 def training_curve(history: TrainingHistory, ax: Axes | None = None) -> Axes:
-    """Each member's loss by epoch, and the epoch whose weights it keeps."""
+    """Each member's loss by epoch, and the epoch whose weights it keeps.
+
+    Parameters
+    ----------
+    history : TrainingHistory
+        A fitted estimator's `history_`.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
     members, epochs = history.train.shape
     validated = not np.isnan(history.validation).all()
     curves = {"Training rows": (history.train, _TRAIN)}
@@ -50,7 +61,18 @@ def training_curve(history: TrainingHistory, ax: Axes | None = None) -> Axes:
 
 @themed
 def tuning_convergence(tuning: TuningResult, ax: Axes | None = None) -> Axes:
-    """Each complete trial's validation score, and the best so far."""
+    """Each complete trial's validation score, and the best so far.
+
+    Parameters
+    ----------
+    tuning : TuningResult
+        From `tune`, or `report.results.tuning`.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
     pens = pens_of(list(tuning.trials))
     trials = tuning.frame().reindex(columns=["model", "trial", "state", "score", "best_so_far"])
     complete = trials[trials["state"] == "complete"]
@@ -78,7 +100,18 @@ def tuning_convergence(tuning: TuningResult, ax: Axes | None = None) -> Axes:
 
 @themed
 def tuning_importance(tuning: TuningResult, ax: Panels = None) -> Figure:
-    """Each setting's share of the variation in the trials' scores; a panel a model."""
+    """Each setting's share of the variation in the trials' scores; a panel a model.
+
+    Parameters
+    ----------
+    tuning : TuningResult
+        From `tune`, or `report.results.tuning`.
+    ax : Axes or a sequence of Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
     importance = {model: shares for model, shares in tuning.importance.items() if shares}
     if not importance:
         raise InputError("Too few trials were completed to rank the settings. Run more trials.")

@@ -1,22 +1,32 @@
 """What the attribution methods return, and its export to SHAP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gandalf_explain.core.errors import InputError
+
 PATHS = ("start", "gates", "candidate")
 
+_ROW_ARRAYS = ("values", "base_values", "outputs", "standard_errors")
 _EPOCH, _YEAR = pd.Timestamp("1970-01-01"), pd.Timedelta(days=365.2425)
 
 
 @dataclass(frozen=True)
 class StageMasks:
-    """The masks a model uses, as members × stages × columns; each stage's add up to one.
+    """The masks that a model uses. It also acts as its array: `np.asarray(masks)`, `masks[0]`.
 
     Stage n of one member has nothing to do with stage n of another, so only totals are averaged.
-    The result also acts as its array: `np.asarray(masks)`, `masks.shape`, `masks[0]`.
+
+    Attributes
+    ----------
+    values : ndarray, members × stages × columns
+        Each stage's add up to one.
+    columns : tuple of str
+    masking : str
+        The model's wiring, "gates" or "all".
     """
 
     values: np.ndarray
@@ -24,7 +34,7 @@ class StageMasks:
     masking: str
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.values, dtype=dtype, copy=True if copy else None)
+        return (np.array if copy else np.asarray)(self.values, dtype=dtype)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return self.values[key]
@@ -42,9 +52,11 @@ class StageMasks:
         return self.values.mean(axis=1)
 
     def importance(self) -> pd.Series:
+        """The paper's importance: the members' mean total, by column name."""
         return pd.Series(self.totals.mean(axis=0), index=list(self.columns), name="mask")
 
     def frame(self) -> pd.DataFrame:
+        """A long table: member, stage, column, mask. Members and stages count from 1."""
         members, stages, _ = self.shape
         axes = [range(1, members + 1), range(1, stages + 1), self.columns]
         index = pd.MultiIndex.from_product(axes, names=["member", "stage", "column"])
@@ -55,12 +67,21 @@ class StageMasks:
 class StageSplit:
     """An attribution split by where the columns enter the network.
 
-    The entries are the start state, then each stage's gates and candidate: `stages` and `paths`
-    name them, with stage 0 for the start. Magnitudes are taken row by row and then averaged.
-    `by_entry` is members × entries × columns and `by_stage` members × (1 + stages) × columns.
-    `masked_share` is the share of `by_entry` that passes through a mask. The signed `values` are
-    rows × members × entries × columns (× classes): summed over entries and averaged over members,
-    they are the whole attribution.
+    The entries are the start state, then each stage's gates and candidate. Magnitudes are taken
+    row by row and then averaged.
+
+    Attributes
+    ----------
+    method : str
+    columns : tuple of str
+    stages, paths : tuple
+        Each entry's stage, 0 for the start, and its path.
+    by_entry, by_stage : ndarray
+        Magnitudes, as members × entries × columns and members × (1 + stages) × columns.
+    masked_share : float
+        The share of `by_entry` that passes through a mask.
+    values : ndarray or None, rows × members × entries × columns (× classes)
+        Signed. Summed over entries and averaged over members, they are the whole attribution.
     """
 
     method: str
@@ -73,6 +94,7 @@ class StageSplit:
     values: np.ndarray | None = None
 
     def frame(self) -> pd.DataFrame:
+        """A long table: member, stage, path, column, magnitude, stage_magnitude."""
         member, entry, column = np.indices(self.by_entry.shape).reshape(3, -1)
         stage = np.array(self.stages)[entry]
         return pd.DataFrame(
@@ -89,12 +111,34 @@ class StageSplit:
 
 @dataclass(frozen=True)
 class Attributions:
-    """Each column's signed contribution to each row's raw output, in `units`.
+    """Each column's signed contribution to each row's output.
 
-    `values` is rows × columns, and × classes from three classes up, when `classes` names that
-    axis. `base_values` and `outputs` lack the column axis. `data` holds the explained rows.
-    A sampling method gives `standard_errors`, shaped like `values`. GANDALF's own engine gives
-    `member_importance`, members × columns.
+    `attributions[rows]` keeps some rows: by position, slice or boolean mask. A boolean Series is
+    matched by its index.
+
+    Attributes
+    ----------
+    values : ndarray, rows × columns (× classes)
+    base_values, outputs : ndarray, rows (× classes)
+        A row's values add up to its output minus its base value.
+    columns, classes : tuple of str
+        The axes' names. There is a class axis from three classes up.
+    method, units : str
+    data : DataFrame
+        The explained rows.
+    settings : dict
+    standard_errors : ndarray or None
+        From a sampling method, shaped like `values`.
+    member_importance : ndarray or None, members × columns
+        From GANDALF's own engine. It describes all the rows, so a selection has none.
+
+    Examples
+    --------
+    >>> X, y, _ = ge.make_synthetic("linear", n_rows=200, random_state=0)
+    >>> model = ge.GandalfRegressor(n_members=1, max_epochs=2, random_state=0).fit(X, y)
+    >>> attributions = ge.deep_lift(model, X[:20], background=X[-4:])
+    >>> bool(attributions[X["x1"] > 0].data["x1"].min() > 0)
+    True
     """
 
     method: str
@@ -108,6 +152,25 @@ class Attributions:
     settings: dict[str, Any]
     standard_errors: np.ndarray | None = None
     member_importance: np.ndarray | None = None
+
+    def __getitem__(self, rows: Any) -> "Attributions":
+        positions = pd.Series(np.arange(len(self)), index=self.data.index)
+        by_label = isinstance(rows, pd.Series) and rows.dtype.kind == "b"
+        try:
+            kept = np.atleast_1d(positions.loc[rows] if by_label else positions.iloc[rows])
+        except (TypeError, ValueError, pd.errors.IndexingError) as error:
+            raise InputError(
+                f"These rows cannot be selected ({error}). Give positions, a slice, or a mask that "
+                "covers every explained row. To select columns, use `frame()`."
+            ) from None
+        arrays = {n: a[kept] for n in _ROW_ARRAYS if (a := getattr(self, n)) is not None}
+        return replace(self, **arrays, data=self.data.iloc[kept], member_importance=None)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return (np.array if copy else np.asarray)(self.values, dtype=dtype)
 
     def magnitudes(self) -> np.ndarray:
         """|values| as rows × columns, averaged over classes."""

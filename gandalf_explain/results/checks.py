@@ -8,10 +8,16 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Check:
-    """One finding under a stable id, with the columns it concerns.
+    """One finding, with its `message` and the `columns` that it concerns.
 
-    `status` is ok, warning or skipped; for `masks` it is the verdict's. `title` is the question
-    that the check asks, and `lead` opens its warning.
+    Attributes
+    ----------
+    id : str
+        Stays the same from release to release.
+    status : {"ok", "warning", "skipped"}
+        For the id `masks` it is the verdict's.
+    title, lead : str
+        The question that the check asks, and the words that open its warning.
     """
 
     id: str
@@ -38,9 +44,16 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether the masks can be believed: supported, weak, unsupported or no_signal.
+    """Whether the masks can be believed.
 
-    `ranking` names the importance to use, and is None when none means anything.
+    Attributes
+    ----------
+    status : {"supported", "weak", "unsupported", "no_signal"}
+    message : str
+    ranking : str or None
+        The importance to use; None when none means anything.
+    criteria : tuple of Criterion
+        The evidence, which `frame()` gives as a table.
     """
 
     status: str
@@ -75,10 +88,15 @@ class ColumnGroup:
 
 @dataclass(frozen=True)
 class ColumnGroups:
-    """Groups of two or more columns, the most important first.
+    """Groups of two or more columns that carry much the same information.
 
-    `method` names the attribution behind the importances. `loss` is `log_loss`, or `r2` when a
-    rise in loss is given as the fall in R².
+    Attributes
+    ----------
+    groups : tuple of ColumnGroup
+        The most important first.
+    method, loss : str
+        The attribution behind the importances; and `log_loss`, or `r2` when a rise in loss is
+        given as the fall in R².
     """
 
     groups: tuple[ColumnGroup, ...]
@@ -104,9 +122,14 @@ class ColumnGroups:
 class ColumnTests:
     """For each column, whether it adds predictive value given the others.
 
-    `loss_increase` is the mean rise in held-out loss when the column is redrawn given the rest:
-    in log loss, or as the fall in R² when `loss` is `r2`. `q_values` are the one-sided `p_values`
-    adjusted so that selecting those at most `fdr` keeps the false-discovery rate at `fdr`.
+    Attributes
+    ----------
+    loss_increase, standard_errors : ndarray
+        The mean rise in held-out loss when the column is redrawn given the rest: in log loss, or
+        as the fall in R² when `loss` is `r2`.
+    p_values, q_values : ndarray
+        One-sided, and adjusted so that selecting those at most `fdr` keeps the false-discovery
+        rate at `fdr`.
     """
 
     columns: tuple[str, ...]

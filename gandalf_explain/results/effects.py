@@ -23,14 +23,22 @@ class Axis:
 
 @dataclass(frozen=True)
 class Effect:
-    """A column's accumulated local effect on each model's raw output, in `units`.
+    """A column's accumulated local effect on each model's raw output.
 
-    `values[model]` is points × outputs and averages zero over the rows that have a value. There
-    is one output, or one for each of `classes`. `missing[model]` holds an empty cell's effect on
-    the same scale, one number an output, and is absent when no cell is empty.
-
-    `direction` is rises, falls, peak, valley, mixed, levels or flat, and `summary` says it in a
-    clause such as "higher values raise price". Both describe the first model.
+    Attributes
+    ----------
+    axis : Axis
+        The `points` probed, their `labels`, and the `rows` nearest to each.
+    units : str
+    classes : tuple of str
+        There is one output, or one for each of these.
+    values : dict of ndarray by model, points × outputs
+        They average zero over the rows that have a value.
+    missing : dict of ndarray by model, outputs
+        The effect of an empty cell, on the same scale; no entries when `missing_rows` is 0.
+    direction, summary : str
+        Of the first model: rises, falls, peak, valley, mixed, levels or flat, and the same in a
+        clause such as "higher values raise price".
     """
 
     axis: Axis
@@ -93,10 +101,17 @@ class Surface:
 
 @dataclass(frozen=True)
 class Interactions:
-    """Pairs among `columns`, strongest first by the first model, and the strongest's surface.
+    """How strongly pairs of columns act together.
 
-    `pairs` has the columns model, first, second, strength and share. `strength` is the standard
-    deviation of the pair's joint term in `units`; `share` is its variance over the output's.
+    Attributes
+    ----------
+    columns : tuple of str
+        Those among which pairs were tried.
+    pairs : DataFrame of model, first, second, strength, share
+        Strongest first, by the first model. `strength` is the standard deviation of the pair's
+        joint term in `units`, and `share` its variance over the output's.
+    surface : Surface or None
+        The strongest pair's joint term.
     """
 
     columns: tuple[str, ...]
@@ -128,10 +143,18 @@ class Waterfall:
 class RowExplanation:
     """One row, explained for each model. This is row-level data.
 
-    `reason` is typical, worst or named. `columns` holds the largest contributors, largest first,
-    and `cells` their values as text. When `others` further columns are left, each waterfall has
-    one more contribution than there are columns: their sum. With three classes or more, `units`
-    names the one explained, which is the class that the first model predicts.
+    Attributes
+    ----------
+    row, title, actual : str
+    reason : str
+        Why it was chosen: typical, worst or named.
+    units : str
+        From three classes up it names the one explained, which the first model predicts.
+    columns, cells : tuple of str
+        The largest contributors, largest first, and their values as text.
+    others : int
+        Columns left over. If there are any, their sum is each waterfall's last contribution.
+    waterfalls : dict of Waterfall by model
     """
 
     row: str

@@ -29,6 +29,14 @@ class NdcgEntry:
 
 @dataclass(frozen=True)
 class NdcgTable:
+    """How far each ranking agrees with each reference, at every cut-off.
+
+    Attributes
+    ----------
+    entries : tuple of NdcgEntry
+        Each has reference, candidate, k, value, chance, chance_upper and p_value.
+    """
+
     entries: tuple[NdcgEntry, ...]
 
     def curve(self, reference: str, candidate: str) -> tuple[NdcgEntry, ...]:
@@ -47,15 +55,24 @@ class NdcgTable:
 
 @dataclass(frozen=True)
 class AblationCurves:
-    """The score after replacing the `removed` most (`morf`) or least (`lerf`) important columns.
+    """A model's score as its most or least important columns are replaced first.
 
-    `order` names the columns, most important first. `area` is the mean, over the share removed,
-    of how much better LeRF scores than MoRF, so it is positive for a good ranking in any metric.
-
-    `random_curves` is random orders × steps. Each order is followed by its reverse, so
-    `random_areas` come in pairs of opposite sign. `p_value` tests the ranking against random
-    orders, on the area that the columns' mean costs along `random_curves` predict. Without random
-    orders the two arrays are empty and it is None.
+    Attributes
+    ----------
+    model, ranking, removal, metric : str
+    order : tuple of str
+        The columns, most important first.
+    rows : int
+    removed, morf, lerf : ndarray, steps
+        How many columns are replaced, and the score if they are the most or the least important.
+    area : float
+        The mean, over the share removed, of how much better LeRF scores than MoRF. It is positive
+        for a good ranking in any metric.
+    random_curves, random_areas : ndarray, random orders (× steps)
+        Each order is followed by its reverse, so the areas come in pairs of opposite sign.
+    p_value : float, or None without random orders
+        Tests the ranking against random orders, on the area that the columns' mean costs along
+        `random_curves` predict.
     """
 
     model: str
@@ -104,10 +121,16 @@ class AblationCurves:
 
 @dataclass(frozen=True)
 class TruthScores:
-    """Each ranking's AUC and precision at `k` for telling informative columns from noise.
+    """How well each ranking tells informative columns from noise.
 
-    A random order has an AUC of 0.5 and a precision of `chance_precision`. AUC is None when the
-    table has no noise column.
+    Attributes
+    ----------
+    auc : dict by ranking
+        0.5 for a random order, and None when the table has no noise column.
+    precision : dict by ranking
+        The share of its first `k` columns that are informative.
+    chance_precision : float
+        That of a random order.
     """
 
     k: int
@@ -122,13 +145,18 @@ class TruthScores:
 
 @dataclass(frozen=True)
 class ImportanceUncertainty:
-    """One ranking's uncertainty. Each array has one entry a column, and ranks count from 1.
+    """One ranking's uncertainty. Each array has one entry for each of `columns`.
 
-    `low` to `high` and `best_rank` to `worst_rank` are 95% intervals over held-out rows, and
-    `top_share` is how often a column is among the first `top_k` when the rows are resampled.
-    Masks do not depend on rows, so they have none of these. `members` is members × columns, and
-    `member_agreement` the mean correlation between two members' importances; both need two
-    members or more.
+    Attributes
+    ----------
+    importance : ndarray
+    low, high, best_rank, worst_rank : ndarray or None
+        95% intervals over held-out rows; ranks count from 1. Masks do not depend on rows.
+    top_share : ndarray or None
+        How often a column is among the first `top_k` when the rows are resampled.
+    members : ndarray, members × columns, or None for a single member
+    member_agreement : float or None
+        The mean correlation between two members' importances.
     """
 
     ranking: str

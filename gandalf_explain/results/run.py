@@ -15,9 +15,14 @@ Setting = bool | int | float | str | None
 
 @dataclass(frozen=True)
 class TrainingHistory:
-    """Losses as members × epochs. NaN marks epochs after a member stopped, or no validation.
+    """Each member's loss after each epoch.
 
-    `best_epochs` counts from 1 and names the epoch whose weights each member keeps.
+    Attributes
+    ----------
+    train, validation : ndarray, members × epochs
+        The `loss` so named. NaN marks epochs after a member stopped, or no validation.
+    best_epochs : tuple of int
+        The epoch whose weights each member keeps, counting from 1.
     """
 
     loss: str
@@ -56,10 +61,15 @@ def join_histories(histories: Sequence[TrainingHistory]) -> TrainingHistory:
 
 @dataclass(frozen=True)
 class Trial:
-    """One try. `number` counts from 1, and trial 1 holds the defaults.
+    """One try at a model's settings.
 
-    `state` is complete, pruned or failed. `score` is on validation rows: the last one seen for a
-    pruned trial, and None where there is none.
+    Attributes
+    ----------
+    number : int
+        Counts from 1. Trial 1 holds the defaults.
+    score : float or None
+        On validation rows; for a pruned trial, the last one seen.
+    state : {"complete", "pruned", "failed"}
     """
 
     number: int
@@ -71,10 +81,15 @@ class Trial:
 
 @dataclass(frozen=True)
 class TuningResult:
-    """The trials of each model, keyed "gandalf" and "xgboost".
+    """Every trial of a search. Go on with `best_settings()`.
 
-    `importance` gives each setting's share of the variation in a model's scores. A model with too
-    few complete trials to estimate it has no entry.
+    Attributes
+    ----------
+    trials : dict of tuples of Trial, by model
+        Scored by `metric`, of which `higher_is_better` or not.
+    importance : dict of dicts, by model
+        Each setting's share of the variation in the scores. A model with too few complete trials
+        to estimate it has no entry.
     """
 
     metric: str

@@ -58,13 +58,19 @@ class ResidualDiagnostics:
 
 @dataclass(frozen=True)
 class Scores:
-    """Held-out scores with 95% intervals: the primary model's first, and `naive`'s last.
+    """Held-out scores with 95% intervals, NaN where undefined. The primary model is first.
 
-    `metric` is the headline (accuracy or r2) and `decision_metric` the one that checks rest on
-    (log_loss or r2). A score that these rows leave undefined is NaN.
-
-    - `table`: model, metric, value, low, high
-    - `differences`: model, against, metric, value, low, high (model minus against, same rows)
+    Attributes
+    ----------
+    metric, decision_metric : str
+        The headline (accuracy or r2), and the one that checks rest on (log_loss or r2).
+    rows : int
+    classes : tuple of str
+    table : DataFrame of model, metric, value, low, high
+    differences : DataFrame of model, against, metric, value, low, high
+        `model` minus `against`, on the same rows.
+    classification, regression : ClassDiagnostics, ResidualDiagnostics or None
+        The tables behind the figures.
     """
 
     metric: str
