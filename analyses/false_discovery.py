@@ -16,17 +16,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
+from tqdm import trange
 
 import gandalf_explain as ge
 from analyses.markdown import markdown_table
 from gandalf_explain.adapters.held_out import held_out
-from gandalf_explain.core.progress import track
 from gandalf_explain.evaluation.column_tests import column_tests
 
 FDR = 0.1
 TRAIN_ROWS, TEST_ROWS = 1_000, 500
 TABLE: dict[str, Any] = {"n_informative": 4, "n_noise": 8, "noise": 1.0}
-MODEL: dict[str, Any] = {"n_stages": 3, "n_members": 1, "max_epochs": 20}
+MODEL: dict[str, Any] = {"masking": "gates", "n_stages": 3, "n_members": 1, "max_epochs": 20}
 PERMUTATIONS = 10
 CORRELATED = "Linear, correlated noise"
 
@@ -142,7 +142,7 @@ def main(arguments: list[str] | None = None) -> None:
     rows = [
         row
         for name, options in scenarios(settings.data).items()
-        for seed in track(range(settings.seeds), name)
+        for seed in trange(settings.seeds, desc=name)
         for row in measure(name, options, seed)
     ]
     settings.out.parent.mkdir(parents=True, exist_ok=True)

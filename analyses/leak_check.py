@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from tqdm import tqdm
 
 from analyses.markdown import markdown_table
 from gandalf_explain.checks.leak import check_leak
-from gandalf_explain.core.progress import track
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.split import split_rows
@@ -86,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("reports/leak_check.md"))
     settings = parser.parse_args(arguments)
-    tables = track(TARGETS.items(), "Tables")
+    tables = tqdm(TARGETS.items(), "Tables")
     lines = [measure(settings.data / file, name, settings.seeds) for file, name in tables]
     settings.out.parent.mkdir(parents=True, exist_ok=True)
     settings.out.write_text(markdown(lines, settings.seeds), encoding="utf-8")

@@ -15,7 +15,7 @@ from typing import Any
 from analyses.benchmark import page, plan
 from analyses.benchmark.isolation import call
 from analyses.benchmark.plan import Findings, Plan, Workload
-from gandalf_explain.core.errors import InputError
+from gandalf_explain import InputError
 from gandalf_explain.io import atomic
 
 

@@ -13,6 +13,7 @@ from analyses.benchmark.tables import Table
 def fit(table: Table, epochs: int, device: str, members: int = 1) -> Any:
     kind = ge.GandalfClassifier if table.is_classification else ge.GandalfRegressor
     model = kind(
+        masking="gates",  # as the peer is wired
         n_stages=STAGES,
         n_members=members,
         hidden_width=len(table.columns),

@@ -21,7 +21,8 @@ _INTRODUCTION = """\
 # Which of the paper's claims hold
 
 These studies rerun the GANDALF paper with this toolkit. `gates` is the paper's wiring of the \
-masks, and `all` is this project's variant. Every verdict is computed from the saved numbers by \
+masks, which every GANDALF here has, "defaults" included, unless it is marked `all`, this \
+project's variant. Every verdict is computed from the saved numbers by \
 [the rules below](#rules). `make studies DATA=FOLDER` regenerates the numbers, the figures and \
 this page; [docs/studies.md](../docs/studies.md) describes the budgets."""
 

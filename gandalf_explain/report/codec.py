@@ -2,6 +2,7 @@
 
 The type hints say what to build, so a file names no class and can make nothing else happen.
 A field that a file lacks takes its default, and a key that no field wants is ignored.
+pydantic and msgspec know no arrays or frames, and neither reads a null into a float field as NaN.
 """
 
 import dataclasses

@@ -113,7 +113,8 @@ def test_other_data_or_settings_do_not_meet_cached_work(home, tmp_path):
     assert not lab.kept(replace(unit, split=1))
     assert not replace(lab, data=tmp_path).kept(unit)
     assert not replace(lab, budget=replace(SMOKE, most_rows=200)).kept(unit)
-    assert gandalf(lab, lab.fold("pol", 0), n_stages=2).n_stages == 2
+    model = gandalf(lab, lab.fold("pol", 0), n_stages=2)
+    assert (model.n_stages, model.masking) == (2, "gates")
 
 
 def test_work_that_another_process_holds_is_passed_over(home, tmp_path):

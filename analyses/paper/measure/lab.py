@@ -26,7 +26,7 @@ Numbers = dict[str, list[dict[str, Any]]]
 Result = dict[str, Any]
 
 _LIBRARIES = ("torch", "xgboost", "optuna", "captum", "scikit-learn", "pandas", "numpy")
-_DECIDING_PACKAGES = ("data", "model", "attribution", "evaluation")
+_DECIDING_PACKAGES = ("data", "gandalf", "adapters", "explainers", "evaluation", "tuning")
 _table = lru_cache(maxsize=12)(ge.load_public)
 
 

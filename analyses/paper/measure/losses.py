@@ -8,8 +8,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 
 from analyses.paper.measure.folds import Fold
 from analyses.paper.measure.lab import Lab, Numbers
-from analyses.paper.measure.models import gandalf
-from gandalf_explain.gandalf.settings import Settings
+from analyses.paper.measure.models import gandalf, unfitted_gandalf
 from gandalf_explain.tuning.search import setting_importance
 from gandalf_explain.tuning.space import gandalf_space
 from gandalf_explain.tuning.trials import Outcome
@@ -23,7 +22,7 @@ def change_setting(lab: Lab, table: str, split: int, **change: Any) -> Numbers:
 def sweep_architecture(lab: Lab, table: str, split: int, trials: int) -> Numbers:
     """Single networks with random stages, dropout and sparsity. Each table has its own draws."""
     fold = lab.fold(table, split)
-    space = gandalf_space(Settings(), ["learning_rate", "weight_decay"])
+    space = gandalf_space(unfitted_gandalf(lab, fold), ["learning_rate", "weight_decay"])
     rng = np.random.default_rng([zlib.crc32(table.encode()), split])
     outcomes = []
     for number in range(1, trials + 1):

@@ -16,14 +16,14 @@ _NOT_MULTIPLIED = ("bias", "masks", "embeddings")
 
 
 def unfitted_gandalf(lab: Lab, fold: Fold, **settings: Any) -> Any:
-    """The paper keeps every column, so none may be set aside as an identifier."""
+    """In the paper's wiring unless `settings` say otherwise, and like it with every column kept."""
     kinds = {
         name: "numeric" if dtype.kind in "if" else "categorical"
         for name, dtype in fold.train.X.dtypes.items()
     }
     kind = ge.GandalfClassifier if fold.is_classification else ge.GandalfRegressor
     fixed = {"columns": kinds, "device": lab.device, "random_state": fold.split, "verbose": False}
-    return kind().set_params(**fixed, **lab.budget.model | settings)
+    return kind(masking="gates").set_params(**fixed, **lab.budget.model | settings)
 
 
 def gandalf(lab: Lab, fold: Fold, **settings: Any) -> Any:

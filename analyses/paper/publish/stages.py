@@ -10,7 +10,6 @@ import gandalf_explain as ge
 from analyses.paper.plan import MASKINGS
 from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, by_share
 from analyses.paper.publish.page import Frames, Page, Picture, panels
-from gandalf_explain.results.attributions import StageMasks
 
 _RANKINGS = {
     "member": "One network's masks",
@@ -79,7 +78,7 @@ def _draw(networks: pd.DataFrame, masks: pd.DataFrame) -> Figure:
     cases = masks.groupby(["table", "masking"], sort=False)
     for ax, ((kind, masking), own) in zip(axes, cases, strict=False):
         grid = own.pivot(index="stage", columns="column", values="mask")
-        found = StageMasks(grid.to_numpy(float)[None], tuple(grid.columns), masking)
+        found = ge.StageMasks(grid.to_numpy(float)[None], tuple(grid.columns), masking)
         ge.plots.stage_heatmap(found, ax, informative=set(own["column"][own["informative"]]))
         ax.legend_ = None
         ax.texts[-1].remove()  # the footnote, which the caption replaces
