@@ -1,4 +1,6 @@
 import doctest
+import inspect
+import re
 
 import matplotlib.pyplot
 import numpy as np
@@ -18,6 +20,11 @@ EXAMPLES = [
 ]
 
 
+def sections(public):
+    _, *parts = re.split(r"^(\w[\w ]*)\n-{3,}\n", inspect.cleandoc(public.__doc__), flags=re.M)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs_and_prints_what_it_shows(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -27,3 +34,16 @@ def test_an_example_runs_and_prints_what_it_shows(example, tmp_path, monkeypatch
     runner.run(example, out=told.append)
     matplotlib.pyplot.close("all")
     assert not told, "".join(told)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_has_its_sections(name):
+    public = PUBLIC[name]
+    found = sections(public)
+    if inspect.isclass(public):
+        assert issubclass(public, Exception) or found.keys() & {"Parameters", "Attributes"}
+        return
+    assert "Returns" in found
+    headings = re.findall(r"^(\S.*?)(?: :.*)?$", found["Parameters"], flags=re.M)
+    described = set(re.findall(r"\w+", " ".join(headings)))
+    assert set(inspect.signature(public).parameters) - described == set()
