@@ -191,7 +191,7 @@ def predict(
     scorer = Scorer(predictor, getattr(model, "classes_", None), explainer, device or model.device)
     names = distinct_names([*source.keep, *scorer.names])
     with closing(_frames(source, scorer, names, scheduler)) as frames:
-        write_frames(out, frames)
+        write_frames(out, frames, overwrite)
     if note := describe_unseen(source.unseen):
         warnings.warn(note, GandalfWarning, stacklevel=2)
     return PredictionFile(out, source.rows, tuple(names), tuple(source.notes))

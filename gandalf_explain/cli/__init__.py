@@ -14,6 +14,7 @@ import typer
 from gandalf_explain.cli import flags
 from gandalf_explain.core import __version__
 from gandalf_explain.core.errors import GandalfWarning, InputError, printable
+from gandalf_explain.io import atomic
 
 _MISTAKE, _INTERRUPTED = 2, 130
 app = typer.Typer(
@@ -26,7 +27,7 @@ app = typer.Typer(
 
 @contextmanager
 def plain_endings() -> Iterator[None]:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), atomic.watching() as on_disk:
         warnings.simplefilter("default", GandalfWarning)
         warnings.showwarning = _show_warning
         try:
@@ -34,7 +35,7 @@ def plain_endings() -> Iterator[None]:
         except InputError as error:
             _stop(f"Error: {error}", _MISTAKE)
         except KeyboardInterrupt:
-            _stop("Interrupted. Earlier output is as it was.", _INTERRUPTED)
+            _stop(f"Interrupted. {on_disk()}", _INTERRUPTED)
         except (MemoryError, RuntimeError) as error:
             if not _is_out_of_memory(error):
                 raise

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from gandalf_explain.report.folder import check_destination
+from gandalf_explain.io import atomic
+from gandalf_explain.report.folder import TakenError, check_destination, kept_aside
 
 _DEMO_TARGET = "diagnosis"
 _JOURNAL = "tuning.jsonl"
@@ -22,10 +23,16 @@ def make_report(
 
         options["truth"] = read_truth(options["truth"])
     if "tune" in options:
-        options["tune_journal"] = out / _JOURNAL
+        journal = options["tune_journal"] = out.expanduser() / _JOURNAL
+        grew = atomic.changed(journal)
+        resume = f"The same command resumes the search from {str(journal)!r}."
+        atomic.watch(lambda: resume if grew() else "")
     report = explain(table, target, **options)
     announce("Drawing the report")
-    page = report.save(out, overwrite, row_values=row_values)
+    try:
+        page = report.save(out, overwrite, row_values=row_values)
+    except TakenError:
+        raise kept_aside(out, lambda place: report.save(place, row_values=row_values)) from None
     print(f"{report.summary()}\n\nReport: {page}")
 
 

@@ -24,7 +24,10 @@ def write_synthetic(kind: str, out: Path, overwrite: bool, **options: Any) -> No
             raise InputError(f"{str(path)!r} exists. Choose another --out, or pass --overwrite.")
     X, y, truth = make_synthetic(kind, **options)
     table = pd.concat([X, y], axis=1)
-    with atomic.replacing(out) as table_place, atomic.replacing(truth_file) as truth_place:
+    with (
+        atomic.replacing(truth_file) as truth_place,
+        atomic.replacing(out, overwrite) as table_place,
+    ):
         if out.suffix.lower() == ".csv":
             write_csv(table, table_place)
         else:

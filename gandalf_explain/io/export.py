@@ -82,10 +82,10 @@ def check_destination(out: Path, inputs: Iterable[Path], overwrite: bool) -> Non
         raise InputError(f"{str(out)!r} exists. Pass --overwrite, or choose another file.")
 
 
-def write_frames(out: Path, frames: Iterator[pd.DataFrame]) -> None:
+def write_frames(out: Path, frames: Iterator[pd.DataFrame], overwrite: bool) -> None:
     """The file appears once the last frame is in it. There must be at least one."""
     first = next(frames)
-    with atomic.replacing(out) as temporary:
+    with atomic.replacing(out, overwrite) as temporary:
         _writer(out)(temporary, first, frames)
 
 

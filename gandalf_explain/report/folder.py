@@ -1,12 +1,13 @@
 """Saving a report folder without ever losing work: the user's, the earlier run's or this one's."""
 
+import os
 import secrets
 import shlex
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from gandalf_explain.core.errors import InputError
+from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.io import atomic
 from gandalf_explain.io.atomic import PathLike
 from gandalf_explain.report import swap
@@ -25,6 +26,10 @@ class DrawingError(InputError):
     """The results are safe, but the page and figures could not be made from them."""
 
 
+class TakenError(InputError):
+    """The folder holds a report, which may not be replaced."""
+
+
 def check_destination(folder: PathLike, overwrite: bool = False) -> None:
     """Refuse, before any work is done, a folder in which the report could not be saved."""
     folder = Path(folder).expanduser()
@@ -36,7 +41,7 @@ def check_destination(folder: PathLike, overwrite: bool = False) -> None:
                 f"{str(folder / name)!r} is a folder. Move it, or choose another --out."
             )
     if (taken := _main_files(folder)) and not overwrite:
-        raise InputError(
+        raise TakenError(
             f"{str(folder)!r} already holds {', '.join(taken)}. Choose another folder, or pass "
             "--overwrite (overwrite=True in Python) to replace an earlier report."
         )
@@ -51,32 +56,67 @@ def save_folder(
     """Write the whole folder and return the page's path."""
     folder = Path(folder).expanduser()
     check_destination(folder, overwrite)
+    with atomic.explaining_failure(folder), atomic.locked(folder):
+        if overwrite or not _main_files(folder):
+            _save(folder, results, save_model)
+            return folder / PAGE
+    raise kept_aside(folder, lambda place: save_folder(place, results, save_model))
+
+
+def kept_aside(folder: Path, save: Callable[[Path], object]) -> InputError:
+    """Save in a subfolder a run whose folder another has taken, and build the refusal."""
+    save(place := _new_place(folder.expanduser(), "refused"))
+    return InputError(
+        f"Another run saved its report in {str(folder)!r} first, and that is unchanged. "
+        f"This run's report is kept in {str(place)!r}."
+    )
+
+
+def _save(folder: Path, results: Results, save_model: Callable[[Path], object] | None) -> None:
     document = to_document(results)
-    with atomic.explaining_failure(folder), swap.staging(folder) as staged:
-        _tidy(folder)
+    _tidy(folder)
+    saved = _watch(folder)
+    with swap.staging(folder) as staged:
         core = _write_core(staged, document, save_model)
         replacing = bool(_main_files(folder))
         if not replacing:
             swap.swap_in(folder, staged, core, [])
         try:
             _publish(folder, results, document, (staged if replacing else folder) / MODEL)
-        except Exception as error:
-            saved = _rescue(folder, staged, core) if replacing else folder
-            raise _drawing_error(saved, error, earlier=replacing) from error
-    return folder / PAGE
+        except BaseException as error:
+            earlier = replacing and not saved()
+            place = _rescue(folder, staged, core) if earlier else folder
+            if isinstance(error, Exception):
+                raise _drawing_error(place, error, earlier) from error
+            raise
+
+
+def _watch(folder: Path, earlier: bool = False) -> Callable[[], bool]:
+    """Prepare what Ctrl-C will say, and return a test of whether new results are in the folder."""
+    saved, drawn = atomic.changed(folder / RESULTS), atomic.changed(folder / PAGE)
+
+    def on_disk() -> str:
+        if drawn():
+            return f"The new report is whole: {str(folder / PAGE)!r}."
+        return _undrawn(folder, earlier) if saved() else ""
+
+    atomic.watch(on_disk)
+    return saved
 
 
 def render(folder: PathLike) -> Path:
     """Draw a folder's page, figures and tables again from its results; return the page's path."""
     folder = report_folder(folder)
-    document = read_document(swap.settled_path(folder, RESULTS))
-    results = parse_results(document, folder / RESULTS)
     check_destination(folder, overwrite=True)
-    try:
-        _tidy(folder)
-        _publish(folder, results, document, folder / MODEL)
-    except Exception as error:
-        raise _drawing_error(folder, error, earlier=False) from error
+    with atomic.explaining_failure(folder), atomic.locked(folder):
+        document = read_document(swap.settled_path(folder, RESULTS))
+        results = parse_results(document, folder / RESULTS)
+        try:
+            _tidy(folder)
+            _watch(folder)
+            _publish(folder, results, document, folder / MODEL)
+        except Exception as error:
+            raise _drawing_error(folder, error, earlier=False) from error
     return folder / PAGE
 
 
@@ -127,41 +167,63 @@ def _publish(folder: Path, results: Results, document: Json, model: Path) -> Non
     """Draw, swap the new files in, and delete the earlier report's other files."""
     drawn, ours = _draw(results), _listed_files(folder)
     contents = {_free_name(folder, name, ours): content for name, content in drawn.items()}
-    files = sorted({*contents, RESULTS, *([MODEL] if model.exists() else [])})
+    new_model = model.exists() and model.parent != folder
+    has_model = new_model or (model.exists() and MODEL in ours)
+    files = sorted({*contents, RESULTS, *([MODEL] if has_model else [])})
     contents[RESULTS] = dumps({**document, "files": files})
     with swap.staging(folder) as staged:
         for name, content in contents.items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(content)
         names = sorted(contents, key=lambda name: "/" not in name)  # the main files go together
-        if model.exists() and model.parent != folder:
+        if new_model:
             swap.duplicate(model, staged / MODEL)
             names.append(MODEL)
-        swap.swap_in(folder, staged, names, [name for name in ours or () if name not in files])
+        _keep_unknown(folder, [name for name in names if name not in ours])
+        swap.swap_in(folder, staged, names, [name for name in ours if name not in files])
+    if in_the_way := [name for name in drawn if name not in contents]:
+        warn(
+            f"Not known to be this report's, so left as they are: {listed(in_the_way, 3)} in "
+            f"{str(folder)!r}. The report's own files of those names end in a number."
+        )
 
 
-def _listed_files(folder: Path) -> list[str] | None:
-    """The files that the report in `folder` wrote; None if its results no longer say."""
+def _listed_files(folder: Path) -> list[str]:
+    """The files that the report in `folder` wrote, as far as its results still say."""
     try:
         return swap.own_names(read_document(folder / RESULTS)["files"])
     except (InputError, KeyError, TypeError):
-        return None if (folder / PAGE).exists() else []
+        return []
 
 
-def _free_name(folder: Path, name: str, ours: list[str] | None) -> str:
-    """`name`, or a numbered one where a file of the user's is in the way."""
-    if ours is None or name == PAGE:
+def _free_name(folder: Path, name: str, ours: list[str]) -> str:
+    """`name`, or a numbered one where a file that may be the user's is in the way."""
+    if name == PAGE:
         return name
     path = PurePosixPath(name)
     numbered = (str(path.with_stem(f"{path.stem}_{n}")) if n > 1 else name for n in count(1))
-    return next(free for free in numbered if free in ours or not (folder / free).exists())
+    return next(free for free in numbered if free in ours or not os.path.lexists(folder / free))
+
+
+def _keep_unknown(folder: Path, names: list[str]) -> None:
+    """The main files cannot take other names, so what has theirs is kept in a subfolder."""
+    if not (unknown := [name for name in names if os.path.lexists(folder / name)]):
+        return
+    (place := _new_place(folder, "earlier")).mkdir()
+    for name in unknown:
+        swap.duplicate(folder / name, place / name)
+    warn(f"Not known to be an earlier report's, so kept in {str(place)!r}: {listed(unknown)}.")
+
+
+def _new_place(folder: Path, kind: str) -> Path:
+    return folder / f"{kind}-{secrets.token_hex(3)}"
 
 
 def _rescue(folder: Path, staged: Path, core: list[str]) -> Path:
     """Keep the new results and model in sight, beside the earlier report."""
-    place = folder / f"undrawn-{secrets.token_hex(3)}"
-    place.mkdir()
-    for name in core:
+    (place := _new_place(folder, "undrawn")).mkdir()
+    _watch(place, earlier=True)
+    for name in core:  # Renames need no room, and the disk may be full.
         (staged / name).rename(place / name)
     return place
 
@@ -169,8 +231,13 @@ def _rescue(folder: Path, staged: Path, core: list[str]) -> Path:
 def _drawing_error(folder: Path, error: Exception, earlier: bool) -> DrawingError:
     cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     return DrawingError(
-        f"The report could not be drawn ({cause.rstrip('.')}). "
-        + ("The earlier report is unchanged. " if earlier else "")
+        f"The report could not be drawn ({cause.rstrip('.')}). {_undrawn(folder, earlier)}"
+    )
+
+
+def _undrawn(folder: Path, earlier: bool) -> str:
+    return (
+        ("The earlier report is unchanged. " if earlier else "")
         + f"The results and the model are saved in {str(folder)!r}. "
-        f"To draw it again, run: gandalf-explain render {shlex.quote(str(folder))}"
+        f"To draw the report, run: gandalf-explain render {shlex.quote(str(folder))}"
     )

@@ -62,3 +62,21 @@ def test_impossible_paths_are_refused_by_name(tmp_path):
         atomic.check_writable(tmp_path)
     with pytest.raises(InputError, match="file' is not a folder"):
         atomic.check_writable(tmp_path / "file" / "below" / "out.csv")
+
+
+def test_a_file_that_appears_meanwhile_stays_and_so_does_ours(tmp_path):
+    path = tmp_path / "scores.csv"
+    with pytest.raises(InputError) as refusal, atomic.replacing(path, overwrite=False) as temporary:
+        temporary.write_text("ours")
+        path.write_text("theirs")
+    (kept,) = set(tmp_path.iterdir()) - {path}
+    assert (path.read_text(), kept.read_text()) == ("theirs", "ours")
+    assert str(kept) in str(refusal.value)
+
+
+def test_only_finished_files_are_said_to_be_on_disk(tmp_path):
+    with atomic.watching() as on_disk:
+        with atomic.replacing(tmp_path / "scores.csv") as temporary:
+            temporary.write_text("whole")
+            assert on_disk().startswith("Nothing was saved")
+        assert on_disk().endswith("scores.csv' was written in full.")

@@ -6,13 +6,18 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from gandalf_explain.core.errors import InputError
+from gandalf_explain.cli import plain_endings
+from gandalf_explain.cli.reports import make_report
+from gandalf_explain.core.errors import GandalfWarning, InputError
 from gandalf_explain.report import folder, swap
+from gandalf_explain.report.report import Report
 
 USERS = {"notes.txt": b"mine", "figures/mine.png": b"mine", "tables/deep/mine.csv": b"mine"}
 CHANGES = ("replace", "rename", "unlink", "write_bytes")
@@ -90,8 +95,9 @@ def test_overwriting_removes_our_stale_files_and_none_of_the_users(earlier, save
 
 def test_a_users_file_with_one_of_our_names_stays(earlier, save):
     (earlier / "tables/only_2.csv").write_text("mine")
-    save(earlier, 2, overwrite=True)
-    folder.render(earlier)
+    with pytest.warns(GandalfWarning, match=r"left as they are: 'tables/only_2\.csv'"):
+        save(earlier, 2, overwrite=True)
+        folder.render(earlier)
     tables = {path.name: path.read_text() for path in earlier.glob("tables/*.csv")}
     assert tables == {"only_2.csv": "mine", "only_2_2.csv": "run 2"}
 
@@ -211,3 +217,98 @@ def test_what_a_killed_run_staged_is_cleared_once_it_is_old(earlier):
     os.utime(old, (0, 0))
     folder.render(earlier)
     assert (old.exists(), recent.exists()) == (False, True)
+
+
+@pytest.mark.parametrize("results", [b"{", b"", b'{"files": ["figures/both.svg"]}', None])
+def test_beside_damaged_results_nothing_is_lost(earlier, save, results):
+    (earlier / "figures/both.svg").write_text("mine")
+    (earlier / "results.json").unlink()
+    if results is not None:
+        (earlier / "results.json").write_bytes(results)
+    before = contents(earlier)
+    with pytest.warns(GandalfWarning, match="Not known to be"):
+        save(earlier, 2, overwrite=True)
+    (kept,) = earlier.glob("earlier-*")
+    assert (contents(earlier) | contents(kept)).items() >= before.items()
+    assert (earlier / "figures/both.svg").read_text() == "mine"
+    assert (earlier / "figures/both_2.svg").read_text() == "run 2"
+    assert folder.read_results(earlier).run.seed == 2
+
+
+def test_a_users_model_is_never_taken_for_the_reports(tmp_path, save, make_results):
+    folder.save_folder(tmp_path, make_results(weights=(1.0,), rows=40), None)
+    (tmp_path / "model.safetensors").write_text("mine")
+    folder.render(tmp_path)
+    with pytest.warns(GandalfWarning, match=r"earlier-\w+': 'model\.safetensors'"):
+        save(tmp_path, 2, overwrite=True)
+    assert [path.read_text() for path in tmp_path.glob("earlier-*/*")] == ["mine"]
+
+
+def named_place(message):
+    return Path(message.rsplit("'", 2)[1])
+
+
+def test_of_two_saves_at_once_one_is_refused_and_kept(tmp_path, save, monkeypatch):
+    both_checked, check, place = threading.Barrier(2), folder.check_destination, tmp_path / "new"
+
+    def check_together(path, overwrite):
+        check(path, overwrite)
+        if path == place:
+            both_checked.wait(60)
+
+    monkeypatch.setattr(folder, "check_destination", check_together)
+    with ThreadPoolExecutor(2) as pool:
+        runs = {seed: pool.submit(save, place, seed) for seed in (1, 2)}
+    (loser,) = (seed for seed, run in runs.items() if run.exception())
+    kept = named_place(str(runs[loser].exception()))
+    for where, seed in ((place, 3 - loser), (kept, loser)):
+        assert folder.read_results(where).run.seed == seed
+        assert {(where / name).read_text() for name in (folder.PAGE, folder.MODEL)} == {
+            f"run {seed}"
+        }
+
+
+def test_a_command_whose_folder_is_taken_while_it_trains_keeps_its_report(
+    tmp_path, save, make_results, monkeypatch
+):
+    results = make_results(weights=(1.0,), rows=40)
+
+    def explain(*_):
+        save(tmp_path, 41)
+        return Report(replace(results, run=replace(results.run, seed=42)))
+
+    monkeypatch.setattr("gandalf_explain.pipeline.explain", explain)
+    with pytest.raises(InputError, match="Another run") as refusal:
+        make_report("table.csv", "y", tmp_path, overwrite=False)
+    assert folder.read_results(tmp_path).run.seed == 41
+    assert folder.read_results(named_place(str(refusal.value))).run.seed == 42
+
+
+@pytest.mark.parametrize("has_earlier", [False, True])
+def test_ctrl_c_at_any_step_says_what_is_on_disk(tmp_path, save, monkeypatch, capsys, has_earlier):
+    endings = set()
+    for failing in itertools.count():
+        place, steps = tmp_path / str(failing), itertools.count()
+        if has_earlier:
+            save(place, 1)
+        before = contents(place)
+
+        def interrupt(steps=steps, failing=failing):
+            if next(steps) == failing:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(SystemExit), plain_endings():
+            before_each_change(patch, interrupt)
+            save(place, 2, overwrite=True)
+            raise KeyboardInterrupt
+        said = capsys.readouterr().err.strip()
+        if "is whole" in said:
+            assert (place / "report.html").read_text() == "run 2"
+            break
+        if "render" in said:
+            assert contents(place).items() >= before.items()
+            assert folder.read_results(said.split(" render ")[1]).run.seed == 2
+        else:
+            assert "Nothing was saved" in said and contents(place) == before
+        endings.add("render" in said)
+    assert endings == {False, True}
