@@ -12,6 +12,7 @@ from .evaluation.ndcg import ndcg_at_k as ndcg_at_k
 from .evaluation.rankings import truth_scores as truth_scores
 from .explainers.gradients import deep_lift as deep_lift
 from .explainers.gradients import gradient_shap as gradient_shap
+from .explainers.shapley import shapley as shapley
 from .explainers.stages import stage_masks as stage_masks
 from .explainers.stages import stage_split as stage_split
 from .gandalf.estimators import GandalfClassifier as GandalfClassifier

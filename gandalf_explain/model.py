@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
+from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.target import Target
 from gandalf_explain.results.run import TrainingHistory
@@ -100,3 +101,26 @@ def log_probabilities(raw: Tensor) -> Tensor:
     if raw.shape[-1] == 1:
         raw = torch.cat([torch.zeros_like(raw), raw], dim=-1)
     return raw.log_softmax(dim=-1)
+
+
+def to_output(raw: Tensor, output: str) -> Tensor:
+    """Raw outputs as they are, or as the positive class's or each class's probability."""
+    if output == "raw":
+        return raw
+    return raw.sigmoid() if raw.shape[-1] == 1 else raw.softmax(dim=-1)
+
+
+def output_units(target: Target, output: str) -> str:
+    """What `to_output` is measured in. An output that this target lacks is refused."""
+    if output not in ("raw", "probability"):
+        raise unknown_name("output", output, ("raw", "probability"))
+    if output == "raw":
+        return target.units
+    if not target.is_classification:
+        raise InputError(
+            "The model gives a quantity and not classes, so it has no probability. Leave output "
+            "at 'raw', which explains its numbers as they are."
+        )
+    if target.n_outputs > 1:
+        return "probability"
+    return f"probability of {target.name} = {target.classes[-1]}"

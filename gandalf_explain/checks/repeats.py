@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.devices import derive_seed
+from gandalf_explain.core.devices import derive_seed, row_hashes
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
 from gandalf_explain.explainers.probing import shuffled_positions
@@ -13,8 +13,6 @@ from gandalf_explain.results.checks import Check
 
 MIN_EXCESS = 0.02
 MIN_ROWS = 3
-
-_ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 def check_repeated_rows(target: Target, train: Rows, test: Rows, seed: int) -> Check:
@@ -62,14 +60,5 @@ def _twins(numbers: Tensor, train_y: Tensor, test_y: Tensor) -> tuple[int, int]:
 
 
 def _row_numbers(column: Callable[[int], Tensor], n_columns: int) -> Tensor:
-    """A number for each row, the same for equal rows. A 64-bit hash spares sorting the table."""
-    hashes = torch.zeros((), dtype=torch.int64)
-    for cells in map(column, range(n_columns)):
-        # Equal cells need equal bits: one pattern for every NaN, and no negative zero.
-        bits = (cells.nan_to_num(nan=torch.finfo(cells.dtype).max) + 0.0).view(torch.int64)
-        hashes = _mixed(_mixed(hashes + bits))
-    return hashes.unique(return_inverse=True)[1]
-
-
-def _mixed(hashes: Tensor) -> Tensor:
-    return (hashes ^ ((hashes >> 32) & 0xFFFFFFFF)) * _ODD_MULTIPLIER
+    """A number for each row, the same for equal rows. A hash spares sorting the table."""
+    return row_hashes(map(column, range(n_columns))).unique(return_inverse=True)[1]

@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
+from torch import Tensor
 
 from gandalf_explain.core.errors import InputError
 
@@ -21,6 +22,7 @@ _CPU_CHUNK_BYTES = 12 * 2**20
 # A wide network's products need this many rows to be efficient, and get up to three times the room.
 _EFFICIENT_ROWS = 512
 _GPU_CHUNK_BYTES = 4 * 2**30
+_ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 # PyTorch's element-wise loops give a thread at least this many numbers.
 THREAD_SHARE = 32_768
 
@@ -66,6 +68,23 @@ def generator_on(device: torch.device, random_state: Seed) -> torch.Generator:
     """A private generator whose draws are made on the device."""
     home = "cpu" if device.type == "meta" else device
     return torch.Generator(home).manual_seed(resolve_seed(random_state))
+
+
+def row_hashes(columns: Iterable[Tensor]) -> Tensor:
+    """64 bits for each row, the same for equal rows on any device. Pass `values.T`."""
+    hashes = torch.zeros((), dtype=torch.int64, device="cpu")
+    for cells in columns:
+        # Equal cells need equal bits: one pattern for every NaN, and no negative zero.
+        bits = cells.double().nan_to_num(nan=torch.finfo(torch.float64).max) + 0.0
+        hashes = mix_bits(hashes + bits.view(torch.int64))
+    return hashes
+
+
+def mix_bits(numbers: Tensor) -> Tensor:
+    """Scramble 64-bit integers, so that neighbours give unrelated results."""
+    for _ in range(2):
+        numbers = (numbers ^ ((numbers >> 32) & 0xFFFFFFFF)) * _ODD_MULTIPLIER
+    return numbers ^ ((numbers >> 32) & 0xFFFFFFFF)
 
 
 def chunk_rows(device: torch.device, bytes_per_row: int, cpu_scale: float = 1.0) -> int:

@@ -38,12 +38,14 @@ class Sample:
 class RowBlocks:
     """Rows that become values one block at a time, so a large table is never copied whole."""
 
-    def __init__(self, codebook: Codebook, rows: Any, device: torch.device) -> None:
+    def __init__(
+        self, codebook: Codebook, rows: Any, device: torch.device, data: pd.DataFrame | None = None
+    ) -> None:
         self._codebook, self._device = codebook, device
         self._values = rows if isinstance(rows, Tensor) else None
-        self.data: pd.DataFrame = (
-            codebook.frame(rows) if isinstance(rows, Tensor) else codebook.typed(rows, widen=False)
-        )
+        if data is None and self._values is not None:
+            data = codebook.frame(rows)
+        self.data: pd.DataFrame = codebook.typed(rows, widen=False) if data is None else data
         if not len(self.data):
             raise InputError("The table to explain has no rows. Pass at least one.")
 

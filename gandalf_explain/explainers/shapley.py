@@ -1,0 +1,377 @@
+"""Interventional Shapley values of any model, exact where affordable and sampled otherwise.
+
+A coalition's worth is the mean output over background rows b, with the coalition's columns taken
+from the row x and the rest from b. So the values are a mean over one small game for each pair
+(x, b), whose players are only the columns in which the two differ. Pairs with equally many players
+share a *design*: the coalitions to evaluate, and how their differences add up to the values.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.adapters import adapt
+from gandalf_explain.core.devices import (
+    Seed,
+    chunk_rows,
+    in_chunks,
+    mix_bits,
+    resolve_seed,
+    row_hashes,
+)
+from gandalf_explain.core.errors import InputError, check_count, listed, unknown_name, warn
+from gandalf_explain.explainers.blocks import Block, RowBlocks, gather
+from gandalf_explain.model import HasTrees, Predictor, output_units, predict_raw, to_output
+from gandalf_explain.results.attributions import Attributions
+
+# By default a row costs about this many predictions, within these numbers of orders.
+_PREDICTIONS_A_ROW = 10_000
+_MIN_ORDERS, _MAX_ORDERS = 128, 1_024
+# A standard error needs independent estimates, and with few background rows more of each.
+_MIN_ESTIMATES = 32
+_MAX_ENUMERATED = 20
+_LARGE_BACKGROUND = 2_000
+
+
+def shapley(
+    model: Any,
+    X: Any,
+    background: Any,
+    output: str = "raw",
+    n_permutations: int | None = None,
+    groups: Mapping[str, Sequence[str]] | None = None,
+    random_state: Seed = 0,
+) -> Attributions:
+    """Interventional Shapley values of the table's own columns, for any model.
+
+    They add up to each row's output less the background's mean output, and a column that the model
+    ignores gets exactly 0. A row's values do not depend on the other rows of `X`.
+
+    Parameters
+    ----------
+    model
+        A fitted GANDALF, scikit-learn estimator or Pipeline, XGBoost, LightGBM or CatBoost model,
+        a `torch.nn.Module`, or a function from a DataFrame to numbers.
+    X : DataFrame or array
+        The rows to explain.
+    background : DataFrame or array
+        Training rows that stand in for absent columns. Every one is used; 50 to 200 are usual.
+    output : {"raw", "probability"}
+        "raw" is the target in its units, the positive class's log-odds, or centred logits.
+    n_permutations : int, optional
+        Orders of the columns for each row, rounded up to an even number for each background row.
+        By default from 128 to 1,024, the more the fewer columns there are. Where listing every
+        coalition costs no more, the values are exact.
+    groups : dict, optional
+        Columns that count as one player, such as `{"place": ["lat", "long"]}`.
+    random_state : int
+
+    Returns
+    -------
+    Attributions
+        With `standard_errors` for the sampling of orders, which are 0 where the values are exact.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"a": [0.0, 2.0], "b": [0.0, 3.0], "unused": [5.0, 7.0]})
+    >>> ge.shapley(lambda t: t.a * t.b + t.a, X[1:], background=X[:1]).frame()
+         a    b  unused
+    1  5.0  3.0     0.0
+    """
+    if background is None:
+        raise InputError("Shapley values need a background. Pass 50 to 200 training rows.")
+    adapted = adapt(model, X, background)
+    predictor, data = adapted.predictor, adapted.frame(X)
+    players = _players(predictor.codebook.names, groups)
+    if n_permutations is None:
+        n_permutations = min(max(_PREDICTIONS_A_ROW // len(players), _MIN_ORDERS), _MAX_ORDERS)
+    game = Game(
+        predictor,
+        adapted.values(background),
+        check_count("n_permutations", n_permutations),
+        resolve_seed(random_state),
+        output,
+        groups,
+    )
+    if len(game.background) > _LARGE_BACKGROUND:
+        message = (
+            f"All {len(game.background):,} background rows are used for every row, which is slow. "
+            "A sample such as background.sample(200) gives nearly the same values."
+        )
+        warn(message, stacklevel=2)
+    return game.explain(adapted.values(X), data)
+
+
+@dataclass(frozen=True)
+class Game:
+    """A model with its background, players and seed settled, ready for any rows."""
+
+    predictor: Predictor
+    background: Tensor
+    n_permutations: int
+    seed: int
+    output: str = "raw"
+    groups: Mapping[str, Sequence[str]] | None = None
+    name = "shapley"
+
+    def __post_init__(self) -> None:
+        output_units(self.predictor.target, self.output)
+        if not len(self.background):
+            raise InputError("The background has no rows. Pass some training rows.")
+
+    @property
+    def orders_a_pair(self) -> int:
+        return 2 * math.ceil(self.n_permutations / (2 * len(self.background)))
+
+    def explain(self, values: Tensor, data: pd.DataFrame | None = None) -> Attributions:
+        """`data` holds the cells to show, where the codebook cannot give them back."""
+        predictor = self.predictor
+        rows = RowBlocks(predictor.codebook, values, predictor.device, data)
+        settings = {
+            "n_permutations": self.orders_a_pair * len(self.background),
+            "background_rows": len(self.background),
+            "seed": self.seed,
+        }
+        base = self._at_background.mean(dim=0)
+        found = gather(predictor, rows, self.name, settings, self._block, self._outputs, base)
+        return replace(
+            found,
+            columns=tuple(self._players),
+            units=output_units(predictor.target, self.output),
+            data=_grouped(found.data, self._players) if self.groups else found.data,
+        )
+
+    @cached_property
+    def _players(self) -> dict[str, list[str]]:
+        return _players(self.predictor.codebook.names, self.groups)
+
+    @cached_property
+    def _input_players(self) -> Tensor:
+        """The player behind each encoded input."""
+        owner = {name: at for at, names in enumerate(self._players.values()) for name in names}
+        columns = self.predictor.input_columns
+        return columns.new_tensor([owner[name] for name in self.predictor.codebook.names])[columns]
+
+    @cached_property
+    def _encoded(self) -> Tensor:
+        return self.predictor.encode(self.background)
+
+    @cached_property
+    def _at_background(self) -> Tensor:
+        return self._outputs(self.background)
+
+    @cached_property
+    def _read_inputs(self) -> Tensor:
+        return used_columns(self.predictor)[self.predictor.input_columns]
+
+    def _outputs(self, values: Tensor) -> Tensor:
+        """As the model's `predict` gives them, which may be in a higher precision."""
+        exact = getattr(self.predictor, "exact_raw", None)
+        return to_output(
+            exact(values) if exact else predict_raw(self.predictor, values), self.output
+        )
+
+    @torch.no_grad()
+    def _block(self, values: Tensor, _: int, advance: Callable[[int], object]) -> Block:
+        encoded, outputs = self.predictor.encode(values), self._outputs(values)
+        # Seeded by its content, a row's errors are its own, and they average out over rows.
+        count, hashes = len(self.background), mix_bits(row_hashes(values.T) + self.seed)
+        totals = outputs.new_zeros(2, len(values), len(self._players), outputs.shape[1])
+        size = chunk_rows(values.device, 16 * (encoded.shape[1] + len(self._players)))
+        # Few enough pairs for the progress to move, where each takes many predictions.
+        size = max(1, min(size, 2**20 // (self.orders_a_pair * len(self._players))))
+        for first in range(0, len(values) * count, size):
+            last = min(first + size, len(values) * count)
+            pairs = torch.arange(first, last, device=values.device)
+            self._add_pairs(totals, pairs // count, pairs % count, encoded, outputs, hashes)
+            advance(last // count - first // count)
+        found, errors = totals[0] / count, totals[1].sqrt() / count
+        # A matrix product rounds by a row's place in it, which is no effect of a column.
+        reach = (outputs[:, None] - self._at_background.mean(dim=0)).abs()
+        reach += self._at_background.std(dim=0, correction=0)
+        noise = found.abs() + errors < torch.finfo(encoded.dtype).eps * reach
+        return Block(found.masked_fill_(noise, 0.0), errors.masked_fill_(noise, 0.0))
+
+    def _add_pairs(
+        self, totals: Tensor, row: Tensor, base: Tensor, x: Tensor, outputs: Tensor, seeds: Tensor
+    ) -> None:
+        """Add the pairs' values to `totals[0]`, and the variances of those to `totals[1]`."""
+        players, n_players = self._input_players, len(self._players)
+        x, b = x[row], self._encoded[base]
+        differs = (x != b) & ~(x.isnan() & b.isnan()) & self._read_inputs
+        playing = row.new_zeros(len(row), n_players).index_add_(1, players, differs.long()) > 0
+        # Each pair deals its players to the design's seats at random; the others come last.
+        draws = mix_bits(mix_bits(seeds[row] + base)[:, None] + torch.arange(n_players).to(row))
+        seated = ((draws >> 1) & (2**62 - 1)).masked_fill_(~playing, 2**62).argsort(dim=1)
+        seats, sizes = seated.argsort(dim=1)[:, players], playing.sum(dim=1)
+        estimates = min(self.orders_a_pair // 2, max(2, _MIN_ESTIMATES // len(self.background)))
+        for size in sizes[sizes > 0].unique().tolist():
+            design = _design(size, self.orders_a_pair, estimates).to(x.device)
+            per_pair = 8 * len(design.sizes) * (x.shape[1] + 4 * outputs.shape[1])
+            for part in (sizes == size).nonzero()[:, 0].split(chunk_rows(x.device, per_pair)):
+                inner = self._worths(design, x[part], b[part], seats[part].clamp_max(size))
+                ends = self._at_background[base[part], None], outputs[row[part], None]
+                cells = (row[part, None] * n_players + seated[part, :size]).flatten()
+                found = design.values(torch.cat([*ends, *inner], dim=1))
+                totals.flatten(1, 2).index_add_(1, cells, found.flatten(1, 2))
+
+    def _worths(self, design: "_Design", x: Tensor, b: Tensor, seats: Tensor) -> list[Tensor]:
+        """The outputs on the design's coalitions, as runs of pairs × coalitions × outputs."""
+
+        def work(part: slice) -> Tensor:
+            present = design.coalitions(part)[:, seats].transpose(0, 1)
+            raw = self.predictor.raw(torch.where(present, x[:, None], b[:, None]).flatten(0, 1))
+            return to_output(raw.to(x.device), self.output).unflatten(0, (len(x), -1))
+
+        size = max(1, chunk_rows(x.device, 8 * x.shape[1]) // len(x))
+        return [worths for _, worths in in_chunks(work, len(design.sizes), size)]
+
+
+@dataclass(frozen=True)
+class _Design:
+    """Coalitions of some seats, and the marginal contributions among them.
+
+    Coalition k holds the seats whose rank in `ranks[orders[k]]` is below `sizes[k]`. `before` and
+    `after` are estimates × seats × contributions, and count the empty coalition as 0, the full one
+    as 1 and those others from 2.
+    """
+
+    ranks: Tensor
+    orders: Tensor
+    sizes: Tensor
+    before: Tensor
+    after: Tensor
+    weights: Tensor
+
+    def to(self, device: torch.device) -> "_Design":
+        return _Design(*(part.to(device) for part in vars(self).values()))
+
+    def coalitions(self, part: slice) -> Tensor:
+        """Coalitions × (seats, then one that is never present)."""
+        present = self.ranks[self.orders[part]] < self.sizes[part, None]
+        return torch.nn.functional.pad(present, (0, 1))
+
+    def values(self, worths: Tensor) -> Tensor:
+        """Pairs × coalitions × outputs → (value, its variance) × pairs × seats × outputs."""
+        # Subtracting first keeps the value of a player who changes nothing at exactly zero.
+        gains = worths[:, self.after] - worths[:, self.before]
+        estimates = (gains * self.weights[..., None]).sum(dim=3)
+        count = estimates.shape[1]
+        variance = estimates.var(dim=1, correction=min(1, count - 1)) / count
+        return torch.stack([estimates.mean(dim=1), variance])
+
+
+@lru_cache(maxsize=64)
+def _design(seats: int, n_orders: int, estimates: int) -> _Design:
+    if seats <= _MAX_ENUMERATED and 2**seats - 2 <= n_orders * (seats - 1):
+        return _enumerated(seats)
+    return _sampled(seats, n_orders, estimates)
+
+
+def _enumerated(seats: int) -> _Design:
+    subsets = np.arange(2**seats)
+    present = (subsets[:, None] >> np.arange(seats)) & 1
+    position = np.r_[0, subsets[2:], 1]
+    without = np.stack([subsets[present[:, seat] == 0] for seat in range(seats)])
+    chances = np.array([1 / (seats * math.comb(seats - 1, size)) for size in range(seats)])
+    parts = (
+        1 - present[1:-1],
+        np.arange(2**seats - 2),
+        np.ones(2**seats - 2, dtype=np.int64),
+        position[without][None],
+        position[without + 2 ** np.arange(seats)[:, None]][None],
+        chances[present.sum(axis=1)[without]][None],
+    )
+    return _Design(*map(torch.from_numpy, parts))
+
+
+def _sampled(seats: int, n_orders: int, estimates: int) -> _Design:
+    """Each order is followed by its reverse, which makes all pairwise interactions exact.
+
+    The orders of one estimate come from orthogonal directions (Mitchell et al., 2022). With a
+    single order and its reverse, those two are the estimates, which overstates the error.
+    """
+    rng, pairs = np.random.default_rng(seats), n_orders // 2
+    while pairs % estimates:
+        estimates += 1
+    forward = np.concatenate([_unalike(rng, seats, pairs // estimates) for _ in range(estimates)])
+    ranks = np.stack([forward, seats - 1 - forward], axis=1).reshape(n_orders, seats)
+
+    # Orders share coalitions, above all the smallest and the largest, and a hash finds those.
+    codes = rng.integers(2**64, size=seats, dtype=np.uint64)[ranks.argsort(axis=1)]
+    hashes = codes.cumsum(axis=1)[:, :-1]
+    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    path = np.pad(inverse.reshape(hashes.shape) + 2, ((0, 0), (1, 1)), constant_values=(0, 1))
+    before, after = (
+        np.take_along_axis(path, ranks + step, axis=1)
+        .reshape(max(2, estimates), -1, seats)
+        .transpose(0, 2, 1)
+        for step in (0, 1)
+    )
+    weights = np.full(before.shape, 1 / before.shape[2])
+    parts = ranks, first // (seats - 1), first % (seats - 1) + 1, before, after, weights
+    return _Design(*map(torch.from_numpy, parts))
+
+
+def _unalike(rng: np.random.Generator, seats: int, count: int) -> np.ndarray:
+    """`count` × seats of ranks, from directions that are orthogonal in runs of seats − 1."""
+    runs = []
+    for start in range(0, count, seats - 1):
+        draws = rng.standard_normal((seats, min(seats - 1, count - start)))
+        runs.append(np.linalg.qr(draws - draws.mean(axis=0))[0].T)
+    return np.concatenate(runs).argsort(axis=1).argsort(axis=1)
+
+
+def used_columns(predictor: Predictor) -> Tensor:
+    """For each column, false only where the model provably does not read it."""
+    columns = predictor.input_columns
+    if isinstance(predictor, HasTrees):
+        split = predictor.booster.get_score(importance_type="weight")
+        names = predictor.booster.feature_names or [f"f{at}" for at in range(len(columns))]
+        columns = columns[[at for at, name in enumerate(names) if name in split]]
+    used = torch.isin(torch.arange(len(predictor.codebook.names)).to(columns), columns)
+    unused = getattr(predictor, "unused_columns", None)
+    return used if unused is None else used & ~unused
+
+
+def _players(
+    columns: Sequence[str], groups: Mapping[str, Sequence[str]] | None
+) -> dict[str, list[str]]:
+    """Each player's columns. A group stands where its first column does."""
+    if groups is not None and not isinstance(groups, Mapping):
+        raise InputError("Give groups with names, such as groups={'place': ['lat', 'long']}.")
+    owner: dict[str, str] = {}
+    for name, members in (groups or {}).items():
+        if not len(members := [members] if isinstance(members, str) else list(members)):
+            raise InputError(f"The group {name!r} is empty. Give it columns, or leave it out.")
+        for column in map(str, members):
+            if column not in columns:
+                raise unknown_name("column", column, columns)
+            if owner.setdefault(column, str(name)) != str(name):
+                both = listed([owner[column], name])
+                raise InputError(f"The column {column!r} is in the groups {both}. Keep it in one.")
+    if clash := [name for name in owner.values() if name in columns and name not in owner]:
+        raise InputError(f"The group {clash[0]!r} has the name of another column. Rename it.")
+    players: dict[str, list[str]] = {}
+    for column in columns:
+        players.setdefault(owner.get(column, column), []).append(column)
+    return players
+
+
+def _grouped(data: pd.DataFrame, players: Mapping[str, list[str]]) -> pd.DataFrame:
+    """One column a player. A group shows its cells side by side."""
+
+    def cells(columns: list[str]) -> Any:
+        part = data.reindex(columns=columns)
+        if len(columns) == 1:
+            return part.iloc[:, 0].array
+        return [", ".join(map(str, row)) for row in part.itertuples(index=False)]
+
+    return pd.DataFrame({name: cells(own) for name, own in players.items()}, index=data.index)
