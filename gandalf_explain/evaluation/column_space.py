@@ -13,6 +13,7 @@ from gandalf_explain.core.devices import generator_on
 MAX_ROWS = 10_000
 MAX_LEVELS = 24
 _MAX_SQUARED_COLUMNS = 200
+_TARGET_WEIGHT = 2.0
 
 Role = Literal["score", "square", "missing", "level"]
 
@@ -110,6 +111,32 @@ class ColumnSpace:
         positions = torch.searchsorted(self._boundaries[rows], scores.T.contiguous())
         cells = self._sorted[torch.as_tensor(rows, device=scores.device)[:, None], positions].T
         return cells.masked_fill(cells.isinf(), torch.nan)
+
+
+def representative_rows(
+    values: Tensor, is_categorical: Sequence[bool], count: int, y: Tensor | None = None
+) -> Tensor:
+    """`count` rows whose features, and whose target `y`, average out as those of all rows do.
+
+    Each row is the one that best cancels the error so far (herding). So few rows, drawn at random,
+    would often lack a level or lean one way, and shift every attribution with them.
+    """
+    if len(values) <= count:
+        return values
+    features = ColumnSpace(values, is_categorical).features(values)
+    if y is not None:
+        goal = (y[:, None] if y.is_floating_point() else torch.nn.functional.one_hot(y)).double()
+        goal = ((goal - goal.mean(dim=0)) / goal.std(dim=0)).nan_to_num(0.0)
+        features = torch.cat([features, _TARGET_WEIGHT * goal], dim=1)
+    # A row's own size counts for little, or rows with rare levels would never be chosen.
+    error, chosen = features.new_zeros(features.shape[1]), []
+    sizes = features.square().sum(dim=1)
+    costs = (sizes - sizes.mean()).abs() / 2
+    for _ in range(count):
+        chosen.append(best := (features @ error + costs).argmin())
+        error += features[best]
+        costs[best] = torch.inf
+    return values[torch.stack(chosen)]
 
 
 def _sample(background: Tensor) -> Tensor:

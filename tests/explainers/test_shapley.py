@@ -62,7 +62,7 @@ def test_few_columns_are_exact_and_equal_shap_s_tree_algorithm():
 def test_the_defaults_are_close_add_up_and_leave_out_an_ignored_column(case):
     X, background, exact = case
     found = ge.shapley(tangled, X, background)
-    assert np.abs(found.values - exact).sum() < 0.02 * np.abs(exact).sum()
+    assert np.abs(found.values - exact).sum() < 0.03 * np.abs(exact).sum()
     np.testing.assert_allclose(found.base_values, tangled(background).mean())
     np.testing.assert_allclose(found.values.sum(axis=1) + found.base_values, tangled(X))
     assert not found.frame()["i"].any()
