@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-lowest lint setup
 
 demo: setup
 	$(BIN)/gandalf-explain demo --overwrite
@@ -9,6 +9,12 @@ demo: setup
 # Two test processes of one thread each finish sooner than one process of two.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+
+# The tests with every direct dependency at the lowest version that pyproject.toml allows.
+test-lowest: setup
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --all-extras -r pyproject.toml -e .
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from pyarrow import parquet
 from torch import Tensor
 
 from gandalf_explain.core import cluster, progress
-from gandalf_explain.core.devices import Seed, resolve_device
+from gandalf_explain.core.devices import Seed, plain_torch, resolve_device
 from gandalf_explain.core.errors import GandalfWarning, InputError, unknown_name
 from gandalf_explain.data.codebook import Codebook, describe_unseen
 from gandalf_explain.data.table import ReadOptions, iter_chunks, load_table
@@ -30,7 +30,7 @@ from gandalf_explain.io.structured import parquet_parts
 from gandalf_explain.model import log_probabilities
 
 _CHUNK_CELLS = 2**20
-# Explaining is slow on a CPU. Shorter chunks keep the progress moving and every worker busy.
+# Explaining is slow. Shorter chunks keep the progress moving and every worker busy.
 _MAX_EXPLAINED_ROWS = 4_096
 _TYPED_CELLS = 2**21
 
@@ -62,8 +62,7 @@ class Scorer:
     @property
     def chunk_rows(self) -> int:
         rows = max(1, _CHUNK_CELLS // max(len(self.names), len(self.predictor.codebook.names)))
-        on_cpu = self.device == "cpu" or not torch.cuda.is_available()
-        return min(rows, _MAX_EXPLAINED_ROWS) if self.method and on_cpu else rows
+        return min(rows, _MAX_EXPLAINED_ROWS) if self.method else rows
 
     def __call__(self, chunk: tuple[int, Tensor]) -> list[np.ndarray]:
         """The columns in `names`, for a chunk's place in the table and its values."""
@@ -109,6 +108,7 @@ class PredictionFile:
     notes: tuple[str, ...]
 
 
+@plain_torch()
 def predict(
     model: Any,
     table: Any,

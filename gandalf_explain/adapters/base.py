@@ -19,6 +19,7 @@ from gandalf_explain.adapters.outputs import (
     read_outputs,
     require_finite,
 )
+from gandalf_explain.core.devices import callers_defaults
 from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.target import Target, Task
@@ -122,7 +123,8 @@ class Adapter:
         labels = self.labels
         if self.by_choice and labels is not None and (chosen := self.choices(table)) is not None:
             return np.ravel(chosen)[:, None] == np.asarray(labels)
-        return self.predict(table)
+        with callers_defaults():
+            return self.predict(table)
 
     @property
     def named_columns(self) -> Collection[str]:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from gandalf_explain.core.devices import resolve_device
+from gandalf_explain.core.devices import plain_torch, resolve_device
 from gandalf_explain.core.errors import GandalfWarning, InputError, listed
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.columns import convert
@@ -30,6 +30,7 @@ _MASK_FLOOR = 1e-8
 _T_OF_SOFTMAX = 1e12
 
 
+@plain_torch()
 def from_pytorch_tabular(model: Any, device: str = "auto") -> GandalfEstimator:
     """Turn a GANDALF that pytorch_tabular trained into an estimator, without retraining.
 

@@ -1,7 +1,10 @@
 """The XGBoost baseline, trained on the same rows and columns as GANDALF."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,8 @@ DEFAULT_PARAMETERS: dict[str, Any] = {
 }
 _PATIENCE = 30
 _CHUNK_ROWS = 100_000
+# Before XGBoost 3.3, TreeSHAP on a GPU sends rows down wrong branches past this many levels.
+_MAX_GPU_LEVELS = 32
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class XGBoostPredictor:
         if self.booster_device == "cpu":
             margins = self.booster.inplace_predict(encoded.cpu().numpy(), predict_type="margin")
         else:
-            margins = self.booster.predict(self.matrix(encoded), output_margin=True)
+            margins = self._predict(self.booster, encoded, output_margin=True)
         raw = torch.tensor(margins).to(encoded.device, torch.float64)
         raw = raw.view(len(encoded), self.target.n_outputs)
         if self.target.n_outputs > 1:
@@ -77,10 +82,31 @@ class XGBoostPredictor:
 
     def contributions(self, encoded: Tensor) -> Tensor:
         """TreeSHAP in the target's units: rows × (inputs, then the base value) × outputs."""
-        found = self.booster.predict(self.matrix(encoded), pred_contribs=True, strict_shape=True)
+        levels = max(map(len, self.codebook.levels.values()), default=0)
+        booster = self._cpu_booster if levels > _MAX_GPU_LEVELS else self.booster
+        found = self._predict(booster, encoded, pred_contribs=True, strict_shape=True)
         parts = torch.tensor(found).to(encoded.device, torch.float64).mT * self.scale
         parts[:, -1] += self.offset
         return parts - parts.mean(dim=2, keepdim=True) if self.target.n_outputs > 1 else parts
+
+    def _predict(self, booster: xgboost.Booster, encoded: Tensor, **options: Any) -> np.ndarray:
+        """A GPU that is out of memory raises XGBoost's general error, not PyTorch's."""
+        matrix = self.matrix(encoded)
+        try:
+            return booster.predict(matrix, **options)
+        except xgboost.core.XGBoostError as error:
+            if booster is self._cpu_booster:
+                raise
+            _warn_of_cpu(error)
+        return self._cpu_booster.predict(matrix, **options)
+
+    @cached_property
+    def _cpu_booster(self) -> xgboost.Booster:
+        if self.booster_device == "cpu":
+            return self.booster
+        booster = self.booster.copy()
+        booster.set_param("device", "cpu")
+        return booster
 
 
 def fit_xgboost(
@@ -97,12 +123,18 @@ def fit_xgboost(
     blank = _untrained(codebook, target, train, device)
     settings = {**DEFAULT_PARAMETERS, **_objective(target), "seed": seed, **(parameters or {})}
     if device.type == "cuda" and xgboost.build_info().get("USE_CUDA"):
+        torch.cuda.empty_cache()  # XGBoost cannot use the memory that PyTorch keeps in reserve.
         try:
             return _boost(blank, train, validation, settings | {"device": str(device)})
         except xgboost.core.XGBoostError as error:
-            message = f"XGBoost failed on the GPU and runs on the CPU: {str(error).splitlines()[0]}"
-            warn(message, stacklevel=2)
+            _warn_of_cpu(error)
     return _boost(blank, train, validation, settings | {"device": "cpu"})
+
+
+def _warn_of_cpu(cause: object) -> None:
+    # Without its clock time, a message that recurs is told once.
+    first_line = re.sub(r"^\[[\d:]+\] ", "", str(cause)).partition("\n")[0]
+    warn(f"XGBoost failed on the GPU and runs on the CPU: {first_line}")
 
 
 def _boost(
@@ -123,7 +155,11 @@ def _boost(
         booster = booster[: booster.best_iteration + 1]
     else:
         booster = xgboost.train(settings, training, min(rounds, 100))
-    return replace(blank, booster=booster, booster_device=settings["device"])
+    # XGBoost moves to the CPU by itself when it sees no GPU, as with too old a driver.
+    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    if used == "cpu" != settings["device"]:
+        _warn_of_cpu(f"it finds no {settings['device']}.")
+    return replace(blank, booster=booster, booster_device=used)
 
 
 def _objective(target: Target) -> dict[str, Any]:

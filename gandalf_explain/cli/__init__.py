@@ -277,6 +277,9 @@ def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # On a busy machine, threads that spin long for one another slow training severalfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    if sys.platform == "darwin":
+        # PyTorch and XGBoost each load their own OpenMP there, and the two crash with threads.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A terminal that cannot show a column's name must not lose the summary.

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gandalf_explain.core import __version__, progress
+from gandalf_explain.core.devices import plain_torch
 from gandalf_explain.core.errors import InputError, keeping_warnings, warn
 
 Item = TypeVar("Item")
@@ -85,6 +86,7 @@ def _submit(client: Any, function: Callable[..., bytes], *arguments: Any) -> Any
         return client.submit(function, *arguments, pure=False, retries=_RETRIES)
 
 
+@plain_torch()
 def _run(function: bytes, item: bytes) -> bytes:
     """On a worker. A user's mistake is returned, since trying again would not mend it."""
     import cloudpickle

@@ -1,9 +1,10 @@
-"""Choosing a device, drawing random numbers on it, and working within its memory and cores."""
+"""Choosing a device, drawing random numbers on it, and working within its memory and modes."""
 
 import numbers
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from gandalf_explain.core.errors import InputError
+from gandalf_explain.core.errors import InputError, warn
 
 T = TypeVar("T")
 Seed = int | np.random.RandomState | np.random.Generator | None
@@ -26,24 +27,82 @@ _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 # PyTorch's element-wise loops give a thread at least this many numbers.
 THREAD_SHARE = 32_768
 
+_callers_defaults: ContextVar[Tensor | None] = ContextVar("callers_defaults", default=None)
 
-def resolve_device(device: str | torch.device = "auto") -> torch.device:
-    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that exists."""
+
+def resolve_device(device: str | torch.device = "auto", scheduler: Any = None) -> torch.device:
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that works on this machine.
+
+    With a `scheduler`, the name is meant for its workers, and a GPU is not required here.
+    """
     name = str(device)
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
     if name in ("cpu", "meta"):
         return torch.device(name)
-    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+    if not (match := re.fullmatch(r"auto|cuda(?::(\d+))?", name)):
         raise InputError(f"The device {name!r} is not known. Use auto, cpu, cuda or cuda:N.")
+    required = name != "auto" and scheduler is None
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if int(match[1] or 0) >= count:
+        if not required:
+            return torch.device("cpu")
         found = f"only {count} (numbered from 0)" if count else "none"
         raise InputError(
             f"The device {name!r} was asked for, but of CUDA GPUs PyTorch {torch.__version__} "
             f"finds {found}. Use --device cpu or auto, or install a CUDA build of PyTorch."
         )
-    return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
+    try:
+        return _working_gpu(int(match[1] or torch.cuda.current_device()))
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        reason = str(error).partition("\n")[0]
+    cause = f"PyTorch {torch.__version__} finds a GPU but cannot compute on it ({reason})"
+    remedy = "Free the card, or install a build of PyTorch that supports it."
+    if required:
+        raise InputError(f"{cause}. {remedy} Or use --device cpu.")
+    warn(f"{cause}, so the CPU is used. {remedy}")
+    return torch.device("cpu")
+
+
+@cache
+def _working_gpu(index: int) -> torch.device:
+    """`torch.cuda.is_available()` is also true of a card that the build has no kernels for."""
+    device = torch.device("cuda", index)
+    ones = torch.ones(2, 2, device=device)
+    (ones @ ones).sum().item()
+    return device
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """PyTorch as it starts, whatever modes the caller has set. It decorates the public calls."""
+    callers = torch.empty(0)
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if _callers_defaults.get() is None:
+            stack.callback(_callers_defaults.reset, _callers_defaults.set(callers))
+        stack.enter_context(_defaults_like(torch.empty(0, dtype=torch.float32, device="cpu")))
+        yield
+
+
+def callers_defaults() -> AbstractContextManager[None]:
+    """Within `plain_torch`, the default dtype and device that a user's own model may rely on."""
+    callers = _callers_defaults.get()
+    return nullcontext() if callers is None else _defaults_like(callers)
+
+
+@contextmanager
+def _defaults_like(wanted: Tensor) -> Iterator[None]:
+    """Only what differs is set: all threads share the dtype, and a device slows every call."""
+    found = torch.empty(0)
+    with ExitStack() as stack:
+        if found.dtype != wanted.dtype:
+            torch.set_default_dtype(wanted.dtype)
+            stack.callback(torch.set_default_dtype, found.dtype)
+        if found.device != wanted.device:
+            stack.enter_context(wanted.device)
+        yield
 
 
 def resolve_seed(random_state: Seed) -> int:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gandalf_explain.adapters.held_out import held_out
-from gandalf_explain.core.devices import Seed, derive_seed, resolve_seed
+from gandalf_explain.core.devices import Seed, derive_seed, plain_torch, resolve_seed
 from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.evaluation.metrics import direction, metrics_of
@@ -95,6 +95,7 @@ def with_reverses(orders: np.ndarray) -> np.ndarray:
     return np.stack([orders, orders[:, ::-1]], axis=1).reshape(-1, orders.shape[1])
 
 
+@plain_torch()
 def ablation_curves(
     model: Any,
     X: Any,

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from gandalf_explain.core.devices import plain_torch
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.evaluation.rankings import (
     aligned,
@@ -23,6 +24,7 @@ CUT_OFFS = (1, 5, 10, 15, 25, 50)
 RELEVANT_COLUMNS = 25
 
 
+@plain_torch()
 def ndcg_at_k(relevance: Any, scores: Any, k: int) -> float:
     """NDCG@k of the order that `scores` gives, as `sklearn.metrics.ndcg_score` computes it.
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gandalf_explain.core.devices import Seed, derive_seed, in_chunks, resolve_seed
+from gandalf_explain.core.devices import Seed, derive_seed, in_chunks, plain_torch, resolve_seed
 from gandalf_explain.core.errors import check_count, unknown_name
 from gandalf_explain.explainers.blocks import Block, RowBlocks, as_table, background_values, gather
 from gandalf_explain.explainers.multipliers import (
@@ -36,6 +36,7 @@ MAX_PAIRED_BACKGROUND = 1_024
 _CHUNK_FLOATS = 2**22
 
 
+@plain_torch()
 def gradient_shap(
     model: Any,
     X: Any,
@@ -82,6 +83,7 @@ def gradient_shap(
     return method.explain(as_table(model, X), engine)
 
 
+@plain_torch()
 def deep_lift(
     model: Any,
     X: Any,

@@ -23,6 +23,7 @@ from gandalf_explain.core.devices import (
     chunk_rows,
     in_chunks,
     mix_bits,
+    plain_torch,
     resolve_seed,
     row_hashes,
 )
@@ -40,6 +41,7 @@ _MAX_ENUMERATED = 20
 _LARGE_BACKGROUND = 2_000
 
 
+@plain_torch()
 def shapley(
     model: Any,
     X: Any,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from gandalf_explain.core.devices import Seed
+from gandalf_explain.core.devices import Seed, plain_torch
 from gandalf_explain.explainers.blocks import RowBlocks, as_table
 from gandalf_explain.explainers.gradients import Method, by_column, over_chunks
 from gandalf_explain.explainers.multipliers import Tile, entry_contributions
@@ -14,6 +14,7 @@ from gandalf_explain.gandalf.predictor import gandalf_predictor
 from gandalf_explain.results.attributions import StageMasks, StageSplit
 
 
+@plain_torch()
 def stage_masks(model: Any) -> StageMasks:
     """Read each stage's mask over the columns.
 
@@ -40,6 +41,7 @@ def stage_masks(model: Any) -> StageMasks:
     return StageMasks(masks, predictor.codebook.names, predictor.network.gflu.masking)
 
 
+@plain_torch()
 def stage_split(
     model: Any,
     X: Any,

@@ -16,7 +16,13 @@ from torch import Tensor
 
 from gandalf_explain.core import progress
 from gandalf_explain.core.cluster import Scheduler
-from gandalf_explain.core.devices import Seed, derive_seed, resolve_device, resolve_seed
+from gandalf_explain.core.devices import (
+    Seed,
+    derive_seed,
+    plain_torch,
+    resolve_device,
+    resolve_seed,
+)
 from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows, checked_weights, with_class_weights
@@ -48,6 +54,7 @@ class GandalfEstimator(Settings, BaseEstimator):
     random_state: Seed = None
     verbose: bool = True
 
+    @plain_torch()
     def fit(
         self,
         X: Any,
@@ -167,11 +174,13 @@ class GandalfEstimator(Settings, BaseEstimator):
         predictor = self.predictor_
         return predictor.codebook.values(self._checked(X, reset=False), predictor.device, warn=True)
 
+    @plain_torch()
     def _raw(self, X: Any) -> Tensor:
         values = self._values(X)
         return self.predictor_.exact_raw(values)
 
     @property
+    @plain_torch()
     def feature_importances_(self) -> np.ndarray:
         """The paper's importance: the masks summed over stages, in X's column order.
 
@@ -194,6 +203,7 @@ class GandalfEstimator(Settings, BaseEstimator):
         names = np.array(self.predictor_.codebook.names, dtype=object)
         return names[self.predictor_.network_columns.cpu().numpy()]
 
+    @plain_torch()
     def network_inputs(self, X: Any) -> Tensor:
         """Turn a table into the continuous tensor that `network_` takes.
 
@@ -436,6 +446,7 @@ class GandalfRegressor(RegressorMixin, GandalfEstimator):
         return self._raw(X)[:, 0].cpu().numpy()
 
 
+@plain_torch()
 def load_model(path: str | os.PathLike[str], device: str = "auto") -> GandalfEstimator:
     """Open a model file, or the one in a report folder.
 

@@ -109,7 +109,7 @@ def fit_gandalf(
 
     With a `scheduler`, each worker resolves `device` for itself, and `on_epoch` is not called.
     """
-    here = resolve_device(device)
+    here = resolve_device(device, scheduler)
     encoder, job = prepare(codebook, target, rows, validation, settings, seed)
     seeds = member_seeds(seed, settings.n_members)
     if scheduler is None:

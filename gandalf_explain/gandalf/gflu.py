@@ -43,7 +43,7 @@ class MemberDraws:
 
     def stack(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
         drawn = np.stack([draw(rng) for rng in self._generators])
-        return torch.tensor(drawn, dtype=torch.float32)
+        return torch.tensor(drawn, dtype=torch.get_default_dtype())
 
     def linear(self, fan_in: int, *shape: int) -> nn.Parameter:
         """Members × shape, distributed as `torch.nn.Linear` starts."""

@@ -12,7 +12,7 @@ import torch
 import xgboost
 
 from gandalf_explain.core import __version__, progress
-from gandalf_explain.core.devices import Seed, resolve_device, resolve_seed
+from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, resolve_seed
 from gandalf_explain.core.errors import keeping_warnings
 from gandalf_explain.data.synthetic import Truth
 from gandalf_explain.evaluation.rankings import truth_scores
@@ -34,6 +34,7 @@ _RECORDED_EFFORT = (
 )
 
 
+@plain_torch()
 def explain(
     table: Any,
     target: str,
@@ -93,7 +94,8 @@ def explain(
     >>> report.importance.index[0] in truth.informative
     True
     """
-    level, where, seed = effort_named(effort), resolve_device(device), resolve_seed(random_state)
+    level, seed = effort_named(effort), resolve_seed(random_state)
+    where = resolve_device(device, options.get("scheduler"))
     table_options, request = sort_options(model, baseline, options, where)
     step = progress.StepTimer()
 
@@ -103,7 +105,7 @@ def explain(
             brought = checked_rankings(rankings, dataset.codebook)
             check_truth(truth, dataset.codebook)
         progress.announce(opening(dataset.summary))
-        job = Job(dataset, request, level, where, seed, step)
+        job = Job(dataset, request, level, where, seed, step, str(device))
         models = make_models(job)
         level = level.scaled_to([each.predictor for each in models])
 

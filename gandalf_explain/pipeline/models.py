@@ -35,6 +35,7 @@ class Job:
     device: torch.device
     seed: int
     step: StepTimer
+    workers_device: str = "auto"
 
     @cached_property
     def tuning(self) -> TuningResult | None:
@@ -125,7 +126,8 @@ def _new_gandalf(job: Job) -> GandalfEstimator:
             f"Class weights need classes, but {target.name!r} is a regression target. "
             "Leave them out, or pass --task classification."
         )
-    parameters |= {"device": str(job.device), "random_state": job.seed}
+    device = job.device if job.request.training.scheduler is None else job.workers_device
+    parameters |= {"device": str(device), "random_state": job.seed}
     estimator = estimator_for(target, **parameters)
     if estimator.max_epochs is None and effort.epochs != 1:
         full = training_plan(estimator, len(job.dataset.train)).epochs

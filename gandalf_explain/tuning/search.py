@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from gandalf_explain.core import progress
 from gandalf_explain.core.cluster import Scheduler, connect, ordered_map
-from gandalf_explain.core.devices import derive_seed, resolve_seed
+from gandalf_explain.core.devices import derive_seed, plain_torch, resolve_seed
 from gandalf_explain.core.errors import InputError, check_count
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
@@ -30,6 +30,7 @@ RANDOM_TRIALS = 10
 _MIN_FOR_IMPORTANCE = 8
 
 
+@plain_torch()
 def tune(
     estimator: GandalfEstimator,
     X: Any,

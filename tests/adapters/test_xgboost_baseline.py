@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,9 +128,52 @@ def test_a_failure_on_the_gpu_falls_back_to_the_cpu(monkeypatch):
     np.testing.assert_array_equal(predict(model, X), expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*WARNING")
+def test_a_move_to_the_cpu_that_xgboost_makes_by_itself_is_recorded(monkeypatch):
+    if torch.cuda.is_available() or not xgboost.build_info().get("USE_CUDA"):
+        pytest.skip("needs XGBoost's CUDA build on a machine without a GPU")
+    untrained = xgboost_baseline._untrained
+    monkeypatch.setattr(
+        xgboost_baseline, "_untrained", lambda *a: untrained(*a[:-1], torch.device("cpu"))
+    )
+    with pytest.warns(GandalfWarning, match="runs on the CPU: it finds no cuda:0"):
+        assert fit(X, Y, device="cuda:0").booster_device == "cpu"
+
+
+class OnGpu:
+    """A booster whose GPU gives `answer`, and whose copy is an ordinary one."""
+
+    def __init__(self, booster, answer):
+        self.copy, self.predict = booster.copy, lambda matrix, **options: answer()
+
+
+def test_a_gpu_that_runs_out_of_memory_later_leaves_the_work_to_the_cpu():
+    def full():
+        raise xgboost.core.XGBoostError("[10:42:07] Memory allocation error\nand a stack trace")
+
+    model = fit(X, Y)
+    on_gpu = replace(model, booster=OnGpu(model.booster, full), booster_device="cuda:0")
+    with pytest.warns(GandalfWarning, match="runs on the CPU: Memory allocation error$"):
+        np.testing.assert_array_equal(predict(on_gpu, X), predict(model, X))
+        np.testing.assert_array_equal(tree_shap(on_gpu, X).values, tree_shap(model, X).values)
+
+
+@pytest.mark.parametrize(("levels", "by_gpu"), [(32, True), (33, False)])
+def test_tree_shap_of_more_than_32_levels_is_kept_off_the_gpu(levels, by_gpu):
+    table = X.assign(shop=[f"shop {row % levels}" for row in range(500)])
+    model, wrong = fit(table, Y), np.zeros((500, 1, 5))
+    on_gpu = replace(model, booster=OnGpu(model.booster, lambda: wrong), booster_device="cuda:0")
+    encoded = model.encode(model.codebook.values(table))
+    assert torch.equal(on_gpu.contributions(encoded), model.contributions(encoded)) != by_gpu
+
+
 @pytest.mark.gpu
 def test_a_gpu_scores_and_explains_as_the_cpu_does():
-    table, y = X.assign(shop=SHOP), Y + 3 * (SHOP == "u")
+    town = X.index % 40
+    table, y = (
+        X.assign(shop=SHOP, town=[f"town {n}" for n in town]),
+        Y + 3 * (SHOP == "u") + town % 3,
+    )
     on_cpu, on_gpu = fit(table, y), fit(table, y, device="cuda")
     assert r2_score(predict(on_cpu, table), predict(on_gpu, table)) > 0.9
     assert tree_shap(on_gpu, table).completeness_error() < 1e-4

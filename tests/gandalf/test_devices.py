@@ -271,6 +271,12 @@ def test_a_gpu_attributes_as_the_cpu_does(model, on_gpu, method, engine):
 
 
 @pytest.mark.gpu
+def test_a_seed_fixes_a_gpus_attributions_to_rounding(on_gpu):
+    first, second = (ge.gradient_shap(on_gpu, X, X, random_state=0).values for _ in range(2))
+    np.testing.assert_allclose(first, second, atol=1e-5)
+
+
+@pytest.mark.gpu
 def test_a_gpu_splits_by_stage_as_the_cpu_does(model, on_gpu):
     found, expected = (ge.stage_split(each, X[:40], X[:8]) for each in (on_gpu, model))
     np.testing.assert_allclose(found.values, expected.values, atol=1e-4)
