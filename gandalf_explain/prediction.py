@@ -1,7 +1,6 @@
 """Predictions and attributions for a table of any length, written one chunk of rows at a time."""
 
-import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -18,8 +17,9 @@ from torch import Tensor
 
 from gandalf_explain.core import cluster, progress
 from gandalf_explain.core.devices import Seed, plain_torch, resolve_device
-from gandalf_explain.core.errors import GandalfWarning, InputError, unknown_name
-from gandalf_explain.data.codebook import Codebook, describe_unseen
+from gandalf_explain.core.errors import InputError, unknown_name, warn
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.missing import MissingValues
 from gandalf_explain.data.table import ReadOptions, iter_chunks, load_table
 from gandalf_explain.explainers.gradients import METHODS, Method
 from gandalf_explain.gandalf.estimators import load_model
@@ -81,7 +81,7 @@ class Scorer:
 
     def _predictions(self, raw: Tensor) -> list[np.ndarray]:
         if self.labels is None:
-            return [raw[:, 0].numpy()]
+            return [self.predictor.target.decode(raw[:, 0].numpy())]
         logs = log_probabilities(raw).numpy()[:, self.predictor.target.encode(self.labels)]
         return [self.labels[logs.argmax(axis=1)], *np.exp(logs).T]
 
@@ -156,11 +156,16 @@ def predict(
     overwrite : bool, default False
         Replace `out` if it exists.
     **read_options
-        The options of `read_table`.
+        The options of `read_table`. `missing_values` add to those that the model remembers.
 
     Returns
     -------
     PredictionFile
+
+    Warns
+    -----
+    GandalfWarning
+        If a column's range, gaps, levels or time zone differ from the training rows'.
 
     Examples
     --------
@@ -192,8 +197,8 @@ def predict(
     names = distinct_names([*source.keep, *scorer.names])
     with closing(_frames(source, scorer, names, scheduler)) as frames:
         write_frames(out, frames, overwrite)
-    if note := describe_unseen(source.unseen):
-        warnings.warn(note, GandalfWarning, stacklevel=2)
+    for note in source.departures.notes():
+        warn(note, stacklevel=2)
     return PredictionFile(out, source.rows, tuple(names), tuple(source.notes))
 
 
@@ -203,13 +208,15 @@ class _Source:
     def __init__(
         self, codebook: Codebook, table: Any, options: ReadOptions, keep: Iterable[str]
     ) -> None:
+        self._missing = MissingValues.of(options.missing_values)
+        codebook = replace(codebook, schema=codebook.schema.with_missing(self._missing))
         self._codebook, self._options = codebook, options
         self._table = _path(table) or as_frame(table)
         # Left out of the schema, a column that the model does not use is kept as it is written.
         self._schema = codebook.schema.select(codebook.schema.used)
         self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(map(str, keep)))
         self.kept: deque[pd.DataFrame] = deque()
-        self.unseen: Counter[str] = Counter()
+        self.departures = codebook.departures()
         self.notes: list[str] = []
         self.rows = 0
 
@@ -223,8 +230,9 @@ class _Source:
         Cells are typed in slices of one size, so that what is refused does not depend on `size`.
         """
         for rows in self._slices(max(1, _TYPED_CELLS // len(self._codebook.names))):
-            values = self._codebook.values(rows[list(self._schema.names)])
-            self.unseen += self._codebook.unseen_counts(values)
+            typed = self._codebook.typed(rows[list(self._schema.names)])
+            values = self._codebook.encode(typed)
+            self.departures.add(values.numpy(), typed)
             kept = rows[self.keep]
             for first in range(0, len(rows), size):
                 chunk = values[first : first + size].clone()  # A view would travel with the rest.
@@ -239,6 +247,7 @@ class _Source:
                 table, schema, self._options, size, carry=self.keep, notes=self.notes
             )
         schema.require(table.columns)
+        self._missing.require(table.columns)
         if absent := [name for name in self.keep if name not in table]:
             raise unknown_name("column", absent[0], table.columns)
         if table.empty:

@@ -39,10 +39,10 @@ def held_out(
             f"X has {len(values):,} rows and y has {len(labels):,} values. Give one target for "
             "each row, and at least one row."
         )
-    return HeldOut(name, predictor, values, labels, donors, _weights(sample_weight, values))
+    return HeldOut(name, predictor, values, labels, donors, _weights(sample_weight, values, X))
 
 
-def _weights(sample_weight: Any, values: Tensor) -> Tensor | None:
+def _weights(sample_weight: Any, values: Tensor, X: Any) -> Tensor | None:
     if sample_weight is None:
         return None
-    return torch.from_numpy(checked_weights(sample_weight, len(values))).to(values.device)
+    return torch.from_numpy(checked_weights(sample_weight, len(values), X)).to(values.device)

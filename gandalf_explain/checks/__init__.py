@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gandalf_explain.checks.attributions import check_convergence, check_randomisation
+from gandalf_explain.checks.drift import check_drift
 from gandalf_explain.checks.evidence import Evidence
 from gandalf_explain.checks.fit import check_baseline, check_imbalance, check_overfitting
 from gandalf_explain.checks.identifier import check_identifier
 from gandalf_explain.checks.leak import check_leak
 from gandalf_explain.checks.repeats import check_repeated_rows
+from gandalf_explain.checks.time_order import check_time_order
+from gandalf_explain.checks.values import check_missing_codes, check_skewed_target
 from gandalf_explain.results.checks import Check
 from gandalf_explain.results.labels import model_label
 
@@ -42,6 +45,28 @@ CHECKS = [
         lambda e: check_repeated_rows(e.model.target, e.train, e.test, e.seed),
         "Are held-out rows also training rows?",
         "The scores may be too good",
+    ),
+    Checker(
+        lambda e: check_time_order(
+            e.model.codebook, e.model.target, e.train, e.test, e.seed, e.sampling
+        ),
+        "Is a time series split at random?",
+        "The scores may be too good for later rows",
+    ),
+    Checker(
+        check_drift,
+        "Are held-out rows like the training rows?",
+        "The held-out rows are of another kind",
+    ),
+    Checker(
+        lambda e: check_missing_codes(e.model.codebook, e.model.target, e.parts),
+        "Does a number stand for a missing value?",
+        "Codes for missing values may have been taken as data",
+    ),
+    Checker(
+        lambda e: check_skewed_target(e.model.target, e.parts, e.sampling),
+        "Does the target have a long tail?",
+        "The target is too skewed for its scale",
     ),
     Checker(
         lambda e: check_imbalance(e.model.target, e.train), "Is a class rare?", "A class is rare"

@@ -2,19 +2,16 @@
 
 import math
 
-from gandalf_explain.checks.evidence import Evidence
+from gandalf_explain.checks.drift import check_drift
+from gandalf_explain.checks.evidence import Evidence, naive_loss
 from gandalf_explain.core.errors import counted
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
-from gandalf_explain.evaluation.metrics import decision_metric, direction, score
-from gandalf_explain.explainers.probing import sample_rows
-from gandalf_explain.model import predict_raw
 from gandalf_explain.results.checks import Check
 from gandalf_explain.results.labels import model_label
 from gandalf_explain.results.scores import METRIC_LABELS, Scores
 
 RARE_SHARE_OF_EVEN = 0.3
-MAX_ROWS = 10_000
 # Gaps are shares of the naive model's loss, so that log loss and R² are judged alike.
 OVERFITTING_GAP = 0.15
 BASELINE_GAP = 0.05
@@ -37,9 +34,7 @@ def check_imbalance(target: Target, train: Rows) -> Check:
 
 
 def check_overfitting(evidence: Evidence) -> Check:
-    metric = decision_metric(evidence.model.target)
-    train = sample_rows(evidence.train, MAX_ROWS, evidence.seed)
-    seen = float(score(metric, predict_raw(evidence.model, train.values), train.y, train.weights))
+    metric, seen = evidence.scores.decision_metric, evidence.score_on(evidence.train)
     held_out = evidence.scores.interval(evidence.name, metric)
     if math.isnan(held_out.low):
         return Check("overfitting", "skipped", "There are too few held-out rows to compare.")
@@ -47,12 +42,23 @@ def check_overfitting(evidence: Evidence) -> Check:
         f"{model_label(evidence.name)}'s {METRIC_LABELS[metric]} is {seen:.3f} on training rows "
         f"and {held_out.value:.3f} on held-out rows"
     )
-    gap = direction(metric) * (seen - held_out.value) / _naive_loss(evidence.scores)
-    if gap < OVERFITTING_GAP or held_out.low <= seen <= held_out.high:
+    if (
+        evidence.gap(seen, held_out.value) < OVERFITTING_GAP
+        or held_out.low <= seen <= held_out.high
+    ):
         return Check("overfitting", "ok", f"{found}.")
+    if check_drift(evidence).status == "warning":
+        # Only rows like the training rows can tell, and under a split by time there are none.
+        alike = None if evidence.sampling.kind == "time" else evidence.validation_score()
+        if alike is None:
+            message = f"{found}, but those are of another kind, which may be the whole cause."
+            return Check("overfitting", "skipped", message)
+        found += f", which are of another kind. On validation rows it is {alike:.3f}"
+        if evidence.gap(seen, alike) < OVERFITTING_GAP:
+            return Check("overfitting", "ok", f"{found}.")
     message = (
         f"{found}. Part of what it learned does not carry over, and its attributions include that "
-        "part. More rows or fewer --stages help, unless the held-out rows are of another kind."
+        "part. More rows or fewer --stages help."
     )
     return Check("overfitting", "warning", message)
 
@@ -67,15 +73,10 @@ def check_baseline(scores: Scores) -> Check:
     first, other = map(model_label, pair)
     found = f"{first}'s {METRIC_LABELS[metric]} is {ours:.3f} and {other}'s {theirs:.3f}"
     lead = scores.advantage(*pair)
-    if not lead.high < 0 or -lead.value / _naive_loss(scores) < BASELINE_GAP:
+    if not lead.high < 0 or -lead.value / naive_loss(scores) < BASELINE_GAP:
         return Check("baseline", "ok", f"{found}.")
     message = (
         f"{found}, a gap beyond sampling error. {first} misses something that {other} finds, so "
         f"give more weight to {other}'s ranking, or try --tune."
     )
     return Check("baseline", "warning", message)
-
-
-def _naive_loss(scores: Scores) -> float:
-    """R² is already a share of the variance."""
-    return scores.interval("naive", "log_loss").value if scores.classes else 1.0

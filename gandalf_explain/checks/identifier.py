@@ -20,7 +20,7 @@ MAX_ROWS = 5_000
 MIN_LOST_SHARE = 0.25
 MIN_DISTINCT = 10
 MIN_LEVELS = 50
-MAX_ROWS_A_LEVEL = 20
+MAX_ROWS_A_LEVEL = 3
 
 _LAST_WORDS = {"id", "uuid", "guid", "key", "no", "nr", "number", "idx", "serial"}
 _WHOLE_NAMES = {"index", "row", "row index", "rowid", "unnamed 0"}

@@ -107,6 +107,7 @@ def report(
     truth: flags.TruthFile = None,
     scheduler: flags.Scheduler = None,
     task: flags.Task = None,
+    target_transform: flags.TargetTransform = None,
     positive_class: flags.PositiveClass = None,
     drop: flags.Drop = None,
     categorical: flags.Categorical = None,
@@ -133,6 +134,7 @@ def report(
     encoding: flags.Encoding = None,
     header_row: flags.HeaderRow = None,
     date_order: flags.DateOrder = None,
+    missing: flags.Missing = None,
 ) -> None:
     """Train both models, explain them, test the explanations and write a report."""
     from gandalf_explain.cli.reports import make_report
@@ -146,6 +148,7 @@ def report(
         truth=truth,
         scheduler=scheduler,
         task=task,
+        target_transform=target_transform,
         positive_class=positive_class,
         drop=drop,
         columns=flags.column_kinds(categorical=categorical, numeric=numeric, date=date, keep=keep),
@@ -163,7 +166,9 @@ def report(
         mixed_precision=mixed_precision or None,
         tune=tune or None,
         model=model,
-        **flags.reading(sheet, separator, decimal, encoding, header_row, date_order),
+        **flags.reading(
+            sheet, separator, decimal, encoding, header_row, date_order, missing=missing
+        ),
     )
     folder = out or flags.default_folder(table)
     make_report(table, target, folder, overwrite, not no_row_values, **options)
@@ -185,12 +190,15 @@ def inspect(
     encoding: flags.Encoding = None,
     header_row: flags.HeaderRow = None,
     date_order: flags.DateOrder = None,
+    missing: flags.Missing = None,
 ) -> None:
     """Show how a file is read, column by column, without training."""
     from gandalf_explain.cli.inspect import inspect_table
 
     kinds = flags.column_kinds(categorical=categorical, numeric=numeric, date=date, keep=keep)
-    reading = flags.reading(sheet, separator, decimal, encoding, header_row, date_order)
+    reading = flags.reading(
+        sheet, separator, decimal, encoding, header_row, date_order, missing=missing
+    )
     inspect_table(table, target, task, kinds, drop or [], reading)
 
 
@@ -240,6 +248,7 @@ def predict(
     encoding: flags.Encoding = None,
     header_row: flags.HeaderRow = None,
     date_order: flags.DateOrder = None,
+    missing: flags.Missing = None,
 ) -> None:
     """Predict for a table of any length with a saved model."""
     from gandalf_explain.prediction import predict as predict_to_file
@@ -257,7 +266,9 @@ def predict(
         device=device,
         random_state=seed,
         overwrite=overwrite,
-        **flags.reading(sheet, separator, decimal, encoding, header_row, date_order),
+        **flags.reading(
+            sheet, separator, decimal, encoding, header_row, date_order, missing=missing
+        ),
     )
     for note in written.notes:
         print(printable(note), file=sys.stderr)

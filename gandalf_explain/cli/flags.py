@@ -61,6 +61,10 @@ Decimal = Annotated[str | None, _flag(_READ, "--decimal", ".|,", "The decimal ma
 Encoding = Annotated[str | None, _flag(_READ, "--encoding", "NAME", "Such as utf-8 or cp1252.")]
 HeaderRow = Annotated[int | None, _flag(_READ, "--header-row", "N", "From 1; 0 means no header.")]
 DateOrder = Annotated[str | None, _flag(_READ, "--date-order", "dmy|mdy|ymd", "For 01/02/03.")]
+Missing = Annotated[
+    Names,
+    _flag(_READ, "--missing", "CODE", "Stands for a missing cell; COLUMN=CODE for one column."),
+]
 
 Drop = Annotated[Names, _flag(_TYPE, "--drop", "COLUMN", "Leave a column out. Repeatable.")]
 Categorical = Annotated[Names, _flag(_TYPE, "--categorical", "COLUMN", "Read it as a category.")]
@@ -69,6 +73,12 @@ Date = Annotated[Names, _flag(_TYPE, "--date", "COLUMN", "Read it as a date.")]
 Keep = Annotated[Names, _flag(_TYPE, "--keep", "COLUMN", "Use a seeming identifier or text.")]
 Task = Annotated[
     str | None, _flag(_TYPE, "--task", "TASK", "classification or regression; else inferred.")
+]
+TargetTransform = Annotated[
+    str | None,
+    _flag(
+        _TYPE, "--target-transform", "SCALE", "log, log1p or asinh, for a skewed or count target."
+    ),
 ]
 PositiveClass = Annotated[
     str | None, _flag(_TYPE, "--positive-class", "LABEL", "Of two classes, the one to explain.")
@@ -141,6 +151,8 @@ def default_folder(table: Path) -> Path:
     return Path("out") / (table.name.split(".")[0] or "report")
 
 
-def reading(*flags: str | int | None) -> dict[str, Any]:
+def reading(*flags: str | int | None, missing: list[str] | None) -> dict[str, Any]:
     names = ("sheet", "separator", "decimal", "encoding", "header_row", "date_order")
-    return given(**dict(zip(names, flags, strict=True)))
+    entries = (entry.rpartition("=") for entry in missing or ())
+    codes = [{column: code} if column else code for column, _, code in entries]
+    return given(**dict(zip(names, flags, strict=True)), missing_values=codes or None)

@@ -12,7 +12,7 @@ from rich.text import Text
 from gandalf_explain.core.errors import counted, printable
 from gandalf_explain.data.columns import Column
 from gandalf_explain.data.table import ReadOptions, load_table
-from gandalf_explain.data.target import Target, has_label
+from gandalf_explain.data.target import Target, count_hint, has_label
 
 _UNWATCHED_WIDTH = 200
 _LONGEST_EXAMPLE = 24
@@ -49,9 +49,10 @@ def inspect_table(
 
 def _about_target(cells: pd.Series, task: str | None) -> str:
     unlabelled = int((~has_label(cells)).sum())
-    return Target.fit(cells, task).description + (
+    text = Target.fit(cells, task).description + (
         f". Left out: {counted(unlabelled, 'row')} without one." if unlabelled else "."
     )
+    return text if task else f"{text} {count_hint(cells)}".rstrip()
 
 
 def _values(cells: pd.Series, column: Column) -> str:
@@ -63,6 +64,8 @@ def _values(cells: pd.Series, column: Column) -> str:
     if known.dtype.kind == "M":
         return f"{known.min():%Y-%m-%d} to {known.max():%Y-%m-%d}"
     counts = known.value_counts()
+    if column.order:
+        counts = known.value_counts(sort=False)
     examples = [str(level)[:_LONGEST_EXAMPLE] for level in counts.index[:3]]
     noun = "value" if column.kind in ("identifier", "text") else "level"
     return f"{counted(len(counts), noun)}: {', '.join(examples)}{', …' * (len(counts) > 3)}"

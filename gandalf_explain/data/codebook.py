@@ -1,8 +1,6 @@
 """A table as one tensor, a number per cell, and back."""
 
-import warnings
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,35 +9,74 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.errors import GandalfWarning, InputError
+from gandalf_explain.core import errors
+from gandalf_explain.core.errors import InputError
+from gandalf_explain.data.levels import in_own_order
+from gandalf_explain.data.profile import ColumnProfile, Departures, Profile
 from gandalf_explain.data.schema import Schema
-from gandalf_explain.io.frames import as_frame
+from gandalf_explain.data.zones import localised
+from gandalf_explain.io.frames import as_frame, named_table
 
 _EPOCH = pd.Timestamp("1970-01-01")
 _DAY = pd.Timedelta(days=1)
+_SHOWN_BY_VALUES = ("missing_values", "order", "zone")
+
+
+def days(moments: pd.Series) -> np.ndarray:
+    """Days since 1970, on the moments' own clock."""
+    elapsed = (moments.dt.tz_localize(None).dt.as_unit("us") - _EPOCH) / _DAY
+    return elapsed.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
 @dataclass(frozen=True)
 class Codebook:
     """Maps tables to *values*: a float64 tensor of rows × columns, in the schema's order.
 
-    A number stands in its own units and a date in days since 1970. A category is its position in
-    `levels`, or `len(levels[name])` when training never saw it. A missing cell is NaN, and so is
-    every cell of a column that is set aside.
+    A number stands in its own units, and a date in days since 1970 on its column's clock. A
+    category is its position in `levels`, or `len(levels[name])` when training never saw it. A
+    missing cell is NaN, and so is every cell of a column that is set aside. `profile` describes
+    the training rows.
     """
 
     schema: Schema
     levels: dict[str, tuple[str, ...]]
+    profile: Profile | None = None
 
     @classmethod
-    def fit(cls, typed: pd.DataFrame, schema: Schema) -> "Codebook":
-        """Learn the levels of a typed table's categories."""
-        levels = {
-            column.name: tuple(sorted(map(str, typed[column.name].dropna().unique())))
-            for column in schema.columns
-            if column.used and column.kind in ("categorical", "boolean")
+    def fit(
+        cls,
+        typed: pd.DataFrame,
+        schema: Schema,
+        rows: np.ndarray | None = None,
+        levels: dict[str, tuple[str, ...]] | None = None,
+    ) -> "Codebook":
+        """Learn the levels and the profile of a typed table, or of the `rows` at some positions.
+
+        `levels` can be given, where a model knows more than those rows hold.
+        """
+        chosen = slice(None) if rows is None else rows
+        used = [column for column in schema.columns if column.used and column.name in typed]
+        levels = levels or {
+            c.name: tuple(
+                in_own_order(map(str, typed[c.name].iloc[chosen].dropna().unique()), c.order)
+            )
+            for c in used
+            if c.kind in ("categorical", "boolean")
         }
-        return cls(schema, levels)
+        plain = cls(schema, levels)
+        columns = {
+            c.name: plain._profile(c.name, plain._numbers(typed[c.name])[chosen]) for c in used
+        }
+        return cls(schema, levels, Profile(len(typed) if rows is None else len(rows), columns))
+
+    def with_estimated_profile(self, summary: Tensor) -> "Codebook":
+        """For a model that recorded no profile: one from values that summarise its rows."""
+        cells = dict(zip(self.names, summary.cpu().numpy().T, strict=True))
+        columns = {name: self._profile(name, cells[name]) for name in self.schema.used}
+        return replace(self, profile=Profile(len(summary), columns, estimated=True))
+
+    def _profile(self, name: str, cells: np.ndarray) -> ColumnProfile:
+        return ColumnProfile.of(cells, len(self.levels[name]) if name in self.levels else None)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -51,6 +88,7 @@ class Codebook:
 
     def typed(self, table: Any, widen: bool = True) -> pd.DataFrame:
         """The table's columns in this order and these types. Bare arrays go by position."""
+        table = named_table(table)
         frame = as_frame(table)
         if not hasattr(table, "columns"):
             if frame.shape[1] != len(self.names):
@@ -62,37 +100,43 @@ class Codebook:
         return self.schema.apply(frame, widen)
 
     def values(self, table: Any, device: torch.device | str = "cpu", warn: bool = False) -> Tensor:
-        """Encode a table, raw or typed. With `warn`, count unseen levels in a warning."""
+        """Encode a table, raw or typed. With `warn`, say how it departs from the training rows."""
         typed = self.typed(table)
+        values = self.encode(typed)
+        for note in self.departures(values, typed).notes() if warn else ():
+            errors.warn(note, stacklevel=3)
+        return values.to(device)
+
+    def encode(self, typed: pd.DataFrame) -> Tensor:
+        """The values of a table that `typed` returned."""
         cells = np.full((len(self.names), len(typed)), np.nan)
         for position, column in enumerate(self.schema.columns):
             if column.used:
                 cells[position] = self._numbers(typed[column.name])
-        values = torch.from_numpy(cells).T
-        if warn and (note := self.unseen_note(values)):
-            warnings.warn(note, GandalfWarning, stacklevel=3)
-        return values.to(device)
+        return torch.from_numpy(cells).T
 
     def _numbers(self, cells: pd.Series) -> np.ndarray:
         if (levels := self.levels.get(str(cells.name))) is not None:
+            cells = cells.astype("category")
             codes = pd.Index(levels, dtype=object).get_indexer(cells.cat.categories)
             lookup = np.append(np.where(codes < 0, len(levels), codes), np.nan)
             return lookup[cells.cat.codes.to_numpy()]
         if cells.dtype.kind == "M":
-            cells = (cells.dt.as_unit("us") - _EPOCH) / _DAY
+            return days(cells)
         return cells.to_numpy(dtype=np.float64, na_value=np.nan)
 
-    def unseen_counts(self, values: Tensor) -> Counter[str]:
-        """For each column that has any, the cells whose level training never saw."""
-        counts = {
-            name: int((values[:, position] == len(self.levels[name])).sum())
-            for position, name in enumerate(self.names)
-            if name in self.levels
-        }
-        return +Counter(counts)
+    def departures(
+        self, values: Tensor | None = None, typed: pd.DataFrame | None = None
+    ) -> Departures:
+        """How some values, and any that are added later, differ from the training rows."""
+        dates = [column.name for column in self.schema.columns if column.kind == "date"]
+        departures = Departures(self.profile, self.names, self.levels, dates)
+        if values is not None:
+            departures.add(values.cpu().numpy(), typed)
+        return departures
 
     def unseen_note(self, values: Tensor) -> str:
-        return describe_unseen(self.unseen_counts(values))
+        return self.departures(values).unseen_note()
 
     def frame(self, values: Tensor) -> pd.DataFrame:
         """The typed table behind some values. Unseen levels come back missing."""
@@ -105,21 +149,26 @@ class Codebook:
         """One column's values as numbers, dates or a Categorical."""
         if (levels := self.levels.get(name)) is not None:
             codes = np.where(numbers < len(levels), numbers, -1).astype(np.int64)
-            return pd.Categorical.from_codes(codes, categories=list(levels))
-        if self.schema[name].kind == "date":
-            return pd.to_datetime(np.round(numbers * 86_400_000), unit="ms")
+            return pd.Categorical.from_codes(codes, list(levels), bool(self.schema[name].order))
+        if (column := self.schema[name]).kind == "date":
+            clock = pd.to_datetime(np.round(numbers * 86_400_000), unit="ms")
+            return localised(clock, column.zone) if column.zone else clock
         return numbers
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema": self.schema.to_dict(), "levels": self.levels}
+        profile = self.profile and self.profile.to_dict()
+        return {"schema": self.schema.to_dict(), "levels": self.levels, "profile": profile}
+
+    def identity(self) -> dict[str, Any]:
+        """What a tuning journal hashes. The rest of `to_dict` shows in the values themselves."""
+        columns = [
+            {key: value for key, value in column.items() if key not in _SHOWN_BY_VALUES}
+            for column in self.schema.to_dict()["columns"]
+        ]
+        return {"schema": {"columns": columns}, "levels": self.levels}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Codebook":
         levels = {name: tuple(levels) for name, levels in saved["levels"].items()}
-        return cls(Schema.from_dict(saved["schema"]), levels)
-
-
-def describe_unseen(counts: Counter[str]) -> str:
-    """A sentence that counts cells whose level training never saw; empty without any."""
-    found = ", ".join(f"{name!r} ({count:,} cells)" for name, count in counts.items())
-    return found and f"Levels not seen in training are treated as rare ones: {found}."
+        profile = Profile.from_dict(saved["profile"]) if saved.get("profile") else None
+        return cls(Schema.from_dict(saved["schema"]), levels, profile)

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain.core.errors import InputError, counted, warn
+from gandalf_explain.data.levels import in_own_order
+from gandalf_explain.data.missing import without_codes
+from gandalf_explain.data.zones import Times
 from gandalf_explain.io.cells import Cells, boolean_words, plain, read_booleans
-from gandalf_explain.io.dates import NO_DATE, dates_from_numbers, find_order, naive, read_dates
+from gandalf_explain.io.dates import dates_from_numbers, find_order, read_dates
 from gandalf_explain.io.numbers import read_clock, read_numbers
 
 Kind = Literal["numeric", "categorical", "boolean", "date", "identifier", "text", "constant"]
@@ -29,6 +32,10 @@ class Column:
     `decimal` and `date_order` settle cells such as 1,234 and 01/02/2024, and `unit` may follow
     a number. `booleans` holds the user's words for false and true. `has_strays` says that
     some cells were unreadable, and `stray_share` how many more are no surprise.
+
+    `missing_values` are the user's codes for a missing cell, and `order` is the levels' own, if
+    they have one. `zone` is the time zone of dates, and empty if they have none. Where it is not
+    on record, it is None and times with a zone become UTC.
     """
 
     name: str
@@ -43,6 +50,9 @@ class Column:
     booleans: tuple[str, ...] = ("False", "True")
     has_strays: bool = False
     stray_share: float = 0.0
+    missing_values: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
+    zone: str | None = None
 
     @property
     def parsed_as(self) -> Form:
@@ -56,13 +66,15 @@ def set_aside(column: Column, reason: str, kind: Kind | None = None) -> Column:
 
 
 def convert(source: pd.Series, column: Column, widen: bool = True) -> Any:
-    """The cells as float64, naive timestamps or a Categorical of text.
+    """The cells as float64, timestamps or a Categorical of text.
 
     Without `widen`, numbers that NumPy already holds stay as they are.
     """
-    source = plain(source)
+    source = without_codes(plain(source), column.missing_values, column.decimal)
     if column.parsed_as == "level":
         levels = Cells.of(source).levels()
+        if column.order:
+            levels = levels.set_categories(in_own_order(levels.categories, column.order), True)
         # As a categorical, an identifier would pass for a category when it is typed again.
         return np.asarray(levels, dtype=object) if column.kind in ("identifier", "text") else levels
     if column.parsed_as == "boolean":
@@ -104,13 +116,16 @@ def parse_numbers(cells: Cells, column: Column) -> np.ndarray:
     return numbers
 
 
-def _dates(source: pd.Series, column: Column) -> np.ndarray:
+def _dates(source: pd.Series, column: Column) -> Any:
     if source.dtype.kind == "M":
-        return naive(source).copy()
-    cells = Cells.of(source)
-    parsed = parse_dates(cells, column.date_order or find_order(cells, None))
-    _report_strays(cells, np.isnat(parsed), column, "dates")
-    return cells.spread(parsed, NO_DATE)
+        times = Times.of(source)
+    else:
+        cells = Cells.of(source)
+        order = column.date_order or find_order(cells, None)
+        parsed = parse_dates(cells, order)
+        _report_strays(cells, np.isnat(parsed), column, "dates")
+        times = Times.written(cells, parsed, order)
+    return times.in_zone(column.zone, column.name, quiet=not column.used)
 
 
 def parse_dates(cells: Cells, order: str | None) -> np.ndarray:

@@ -17,14 +17,15 @@ from gandalf_explain.data.columns import (
     parse_numbers,
     set_aside,
 )
+from gandalf_explain.data.levels import natural_order
+from gandalf_explain.data.missing import code_text, suspected_codes, without_codes
+from gandalf_explain.data.zones import Times
 from gandalf_explain.io.cells import Cells, boolean_words, matching, plain, read_booleans
 from gandalf_explain.io.dates import (
     DATE_ORDERS,
-    NO_DATE,
     date_like,
     dates_from_numbers,
     find_order,
-    naive,
     read_dates,
 )
 from gandalf_explain.io.limits import MAX_LEVELS, check_levels
@@ -50,22 +51,36 @@ _DATE_NOTATIONS = {
 _KEEP = "--keep uses it."
 _MIN_DISTINCT = 20
 _MIN_COUNTED_ROWS = 100
+_MAX_SORTED_CELLS = 1_000
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ID_WORDS = {"id", "uid", "uuid", "guid"}
 _SERIAL_WORDS = {"no", "nr", "num", "number", "index", "idx", "key", "row", "serial", "unnamed"}
-_NINES = {sign * (10.0**digits - 1) for digits in range(1, 10) for sign in (1, -1)}
-_CODES = _NINES | {-7.0, -8.0}
 
 
-def infer_column(source: pd.Series, wish: str | None, locale: Locale) -> Column:
-    """Describe a column. `wish` is the user's: numeric, categorical, date, keep or None."""
+def infer_column(
+    source: pd.Series, wish: str | None, locale: Locale, codes: tuple[str, ...] = ()
+) -> Column:
+    """Describe a column whose `codes` stand for missing cells.
+
+    `wish` is the user's: numeric, categorical, date, keep or None.
+    """
+    cleaned = without_codes(source, codes, locale.decimal)
+    column = replace(_infer(cleaned, wish, locale), missing_values=codes)
+    if cleaned is source:
+        return column
+    cells = counted(int(source.count() - cleaned.count()), "cell")
+    return _noted(column, f"Missing on request: {' or '.join(codes)} ({cells}).")
+
+
+def _infer(source: pd.Series, wish: str | None, locale: Locale) -> Column:
     source = plain(source)
     name = str(source.name)
     declared = isinstance(source.dtype, pd.CategoricalDtype) and wish in (None, "keep")
     if wish == "categorical" or declared:
-        return _from_levels(Cells.of(source), wish, declared=True)
+        column = _from_levels(Cells.of(source), wish, declared=True)
+        return replace(column, order=_declared_order(source) or column.order)
     if source.dtype.kind == "M" and wish != "numeric":
-        return _from_dates(Column(name, "date"), naive(source), wish)
+        return _from_dates(Column(name, "date"), Times.of(source), wish)
     if source.dtype.kind in "iuf" and wish != "date" and (wish or not _merge_as_floats(source)):
         return _from_numbers(Column(name, "numeric"), as_floats(source), wish)
     cells = Cells.of(source)
@@ -110,13 +125,13 @@ def _from_numbers(column: Column, numbers: np.ndarray, wish: str | None) -> Colu
     if lowest == highest:
         return _single_valued(column, len(known), wish)
     if wish is None and (notation := _date_notation(column.name, known, lowest, highest)):
-        return _noted(replace(column, kind="date"), f"Read as {notation}.")
+        return _noted(replace(column, kind="date", zone=""), f"Read as {notation}.")
     if wish is None and numbers_identify(column.name, known):
         exact = column if max(-lowest, highest) < _EXACT_FLOATS else replace(column, form="level")
         return set_aside(exact, f"its numbers identify rows. {_KEEP}", kind="identifier")
     if wish is None and named_as_id(column.name) and (known % 1 == 0).all():
         return _noted(column, "Used as a number; if these are codes, pass it to --categorical.")
-    note = code_note(known, lowest, highest)
+    note = _code_note(known, lowest, highest)
     return _noted(column, note) if note else column
 
 
@@ -140,9 +155,11 @@ def _single_valued(column: Column, filled: int, wish: str | None) -> Column:
     return set_aside(column, "it has one value only.", kind="constant")
 
 
-def _from_dates(column: Column, dates: np.ndarray, wish: str | None) -> Column:
-    known = dates[~np.isnat(dates)]
-    column = replace(column, missing=len(dates) - len(known))
+def _from_dates(column: Column, times: Times, wish: str | None) -> Column:
+    known, zone = times.clock[~np.isnat(times.clock)], times.zone()
+    column = replace(column, missing=len(times.clock) - len(known), zone=zone)
+    if zone:
+        column = _noted(column, f"Hours and days are those of the zone {zone}.")
     if len(known) and known.min() < known.max():
         return column
     return _single_valued(column, len(known), wish)
@@ -164,7 +181,16 @@ def _from_levels(cells: Cells, wish: str | None, declared: bool) -> Column:
     check_levels(cells.name, count)
     if (gaps := (cells.counts > 0) & ~cells.meant).any():
         column = _noted(column, f"Kept as a level, not as missing: {cells.examples(gaps)}.")
+    column = replace(column, order=natural_order(levels.categories))
     return _noted(column, _lookalike_note(levels.categories))
+
+
+def _declared_order(source: pd.Series) -> tuple[str, ...]:
+    """An ordered categorical's levels, spelt as its cells will be."""
+    if not getattr(source.dtype, "ordered", False):
+        return ()
+    spelt = Cells.of(pd.Series(source.cat.categories, name=source.name)).levels()
+    return tuple(dict.fromkeys(spelt.dropna()))
 
 
 def _lookalike_note(levels: pd.Index) -> str:
@@ -229,7 +255,7 @@ def _written_dates(cells: Cells, wish: str | None, locale: Locale) -> Column | N
     if np.isnat(dates[cells.meant]).any():
         dates = parse_dates(cells, order)
     column = _with_strays(column, cells, np.isnat(dates))
-    return _from_dates(column, cells.spread(dates, NO_DATE), wish)
+    return _from_dates(column, Times.written(cells, dates, order), wish)
 
 
 def _mostly(cells: Cells, chosen: np.ndarray) -> bool:
@@ -289,16 +315,14 @@ def unlearnable(levels: pd.Categorical) -> Kind | None:
     return None
 
 
-def code_note(numbers: np.ndarray, lowest: float, highest: float) -> str:
+def _code_note(numbers: np.ndarray, lowest: float, highest: float) -> str:
     """Point out an extreme such as -999 that stands apart from the other values."""
-    for code in {lowest, highest} & _CODES:
-        rest = numbers[np.abs(numbers - code) > 2]
-        count = int((numbers == code).sum())
-        if len(rest) == 0 or np.ptp(rest) == 0 or (count < 5 and abs(code) < 999):
-            continue
-        if code < 0 <= rest.min() or np.abs(rest - code).min() > np.ptp(rest):
-            return (
-                f"{code:.0f} ({counted(count, 'cell')}) may be a code for a missing value; "
-                "it stays a number."
-            )
-    return ""
+    # Sorting is slow, and a long column's code is seldom in one cell only.
+    if len(numbers) > _MAX_SORTED_CELLS and np.isin(numbers, (lowest, highest)).sum() <= 2:
+        return ""
+    if not (codes := suspected_codes(numbers)):
+        return ""
+    return (
+        f"{' or '.join(map(code_text, codes))} ({counted(sum(codes.values()), 'cell')}) may be a "
+        "code for a missing value; it stays a number unless --missing names it."
+    )

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.errors import InputError
+from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.target import Target
 
 
@@ -40,8 +41,35 @@ def target_scale(target: Target, rows: Rows) -> tuple[float, float]:
     return float(rows.y.mean()), float(rows.y.std(correction=0)) or 1.0
 
 
-def checked_weights(weights: Any, rows: int) -> np.ndarray:
-    """Sample weights as float64, one a row."""
+def by_label(given: Any, labels: Any, what: str = "sample weights") -> Any:
+    """A Series in the order of a table's row `labels`. Anything else goes by position."""
+    if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
+        given = given.iloc[:, 0]
+    if not isinstance(given, pd.Series) or not isinstance(labels, pd.Index):
+        return given
+    if given.index.equals(labels):
+        return given
+    if covers(given, labels):
+        return given.reindex(labels)
+    if len(given) != len(labels):
+        lacking = labels.difference(given.index, sort=False)
+        cause = f"lack the row labels {listed(lacking, 3)}" if len(lacking) else "repeat a label"
+        raise InputError(f"The {what} {cause}. Give them the table's index, or pass an array.")
+    if not given.index.equals(pd.RangeIndex(len(given))):
+        warn(f"The {what} have other row labels than the table, so they are taken by position.")
+    return given
+
+
+def covers(given: Any, labels: pd.Index) -> bool:
+    """Whether this is a Series with one value for each of the labels."""
+    if not isinstance(given, pd.Series) or given.index.nlevels != labels.nlevels:
+        return False
+    return bool(given.index.is_unique and labels.isin(given.index).all())
+
+
+def checked_weights(weights: Any, rows: int, table: Any = None) -> np.ndarray:
+    """Sample weights as float64, one a row. A Series follows the labels of the `table`."""
+    weights = by_label(weights, getattr(table, "index", None))
     try:
         checked = np.array(weights, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -68,7 +96,8 @@ def with_class_weights(
     if not target.is_classification:
         raise InputError(f"Class weights need classes, but {target.name!r} is a regression target.")
     factors = torch.ones(len(target.classes), dtype=torch.float64)
-    if isinstance(class_weight, Mapping):
+    if isinstance(class_weight, Mapping | pd.Series):
+        class_weight = dict(class_weight)
         codes = target.encode(np.array(list(class_weight), dtype=object))
         given = checked_weights(list(class_weight.values()), len(codes))
         factors[codes] = torch.from_numpy(given)

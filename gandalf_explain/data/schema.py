@@ -1,7 +1,7 @@
 """The types of a table's columns: found once, then applied to every later table."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from gandalf_explain.core.errors import InputError, listed, unknown_name
 from gandalf_explain.data.columns import Column, convert, set_aside
 from gandalf_explain.data.inference import infer_column
+from gandalf_explain.data.missing import MissingValues
 from gandalf_explain.io.frames import as_frame
 from gandalf_explain.io.limits import check_columns
 from gandalf_explain.io.options import Locale
@@ -48,6 +49,15 @@ class Schema:
 
     def select(self, names: Iterable[str]) -> "Schema":
         return Schema(tuple(self[name] for name in names))
+
+    def with_missing(self, missing: MissingValues) -> "Schema":
+        """The same columns with more codes for a missing cell."""
+        return Schema(
+            tuple(
+                replace(c, missing_values=missing.codes(c.name, c.missing_values))
+                for c in self.columns
+            )
+        )
 
     def frame(self) -> pd.DataFrame:
         """One row a column: name, kind, used, missing and note."""
@@ -92,18 +102,21 @@ class Schema:
         return (
             frame.size <= 2**22
             and tuple(frame.columns) == self.names
-            and all(column.parsed_as == "number" for column in self.columns)
+            and all(c.parsed_as == "number" and not c.missing_values for c in self.columns)
             and all(isinstance(d, np.dtype) and d.kind in "iuf" for d in set(frame.dtypes))
             and not np.isinf(frame.to_numpy(dtype=np.float64)).any()
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return {"columns": [asdict(c) | {"booleans": list(c.booleans)} for c in self.columns]}
+        return {"columns": [_recast(asdict(column), tuple, list) for column in self.columns]}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Schema":
-        columns = (fields | {"booleans": tuple(fields["booleans"])} for fields in saved["columns"])
-        return cls(tuple(Column(**fields) for fields in columns))
+        return cls(tuple(Column(**_recast(fields, list, tuple)) for fields in saved["columns"]))
+
+
+def _recast(fields: Mapping[str, Any], old: type, new: type) -> dict[str, Any]:
+    return {name: new(value) if isinstance(value, old) else value for name, value in fields.items()}
 
 
 def infer_schema(
@@ -112,21 +125,25 @@ def infer_schema(
     drop: Iterable[str] = (),
     *,
     locale: Locale | None = None,
+    missing_values: Any = None,
 ) -> Schema:
     """Type every column.
 
     `kinds` overrules the choice for some with `numeric`, `categorical`, `date` or `keep` (use it
-    although it looks like an identifier or text). Columns in `drop` are set aside.
+    although it looks like an identifier or text). Columns in `drop` are set aside, and
+    `missing_values` are as `MissingValues.of` takes them.
     """
     frame = as_frame(frame)
     check_columns(frame.shape[1])
-    wishes = {str(name): wish for name, wish in (kinds or {}).items()}
+    wishes = {str(name): wish for name, wish in ({} if kinds is None else kinds).items()}
     dropped = {drop} if isinstance(drop, str) else set(map(str, drop))
     _check_wishes(wishes, dropped, frame.columns)
-    locale = locale or Locale.of(frame)
+    locale, missing = locale or Locale.of(frame), MissingValues.of(missing_values)
     return Schema(
         tuple(
-            (_dropped if name in dropped else infer_column)(cells, wishes.get(name), locale)
+            (_dropped if name in dropped else infer_column)(
+                cells, wishes.get(name), locale, missing.codes(name)
+            )
             for name, cells in frame.items()
         )
     )
@@ -143,9 +160,9 @@ def _check_wishes(wishes: dict[str, str], dropped: set[str], names: pd.Index) ->
             raise InputError(f"The column {name!r} was given to --keep and --drop. Choose one.")
 
 
-def _dropped(cells: pd.Series, wish: str | None, locale: Locale) -> Column:
+def _dropped(cells: pd.Series, wish: str | None, locale: Locale, codes: tuple[str, ...]) -> Column:
     try:
-        column = infer_column(cells, wish, locale)
+        column = infer_column(cells, wish, locale, codes)
     except InputError:  # Dropping is the remedy for a column that cannot be typed.
         column = Column(str(cells.name), "text", missing=int(cells.isna().sum()))
     return set_aside(column, "dropped on request.")

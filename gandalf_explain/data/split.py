@@ -1,7 +1,8 @@
 """Which rows train, which stop the training and which judge it, and a model's record of that."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,23 @@ class Split:
     test: np.ndarray
     description: str
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the held-out rows were chosen: at "random", by "group" or "time", or as a "table".
+
+    `labels` name the training, validation and held-out rows. `clocks` holds the training rows'
+    days by dates that are no input. `fresh_validation` says that the primary model cannot have
+    trained on the validation rows.
+    """
+
+    kind: str = "random"
+    time: str | None = None
+    test_groups: np.ndarray | None = None
+    labels: tuple[pd.Index, ...] = ()
+    clocks: dict[str, np.ndarray] = field(default_factory=dict)
+    fresh_validation: bool = True
 
 
 def split_rows(
@@ -192,17 +210,31 @@ def _share_notes(reached: float, asked: float, unit_name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Origin:
-    """The table's hash and one role a row. It lets a later report know which rows are held out."""
+    """The table's hash and one role a row. It lets a later report know which rows are held out.
+
+    `weight`, `group` and `time` name the columns that had those parts in training.
+    """
 
     data_sha256: str
     description: str
     roles: np.ndarray
+    weight: str | None = None
+    group: str | None = None
+    time: str | None = None
 
     @classmethod
-    def of(cls, data_sha256: str, rows: int, split: Split) -> "Origin":
+    def of(cls, data_sha256: str, rows: int, split: Split, **columns: str | None) -> "Origin":
         roles = np.full(rows, _LEFT_OUT, dtype=np.uint8)
         roles[split.train], roles[split.validation], roles[split.test] = _TRAIN, _VALIDATION, _TEST
-        return cls(data_sha256, split.description, roles)
+        return cls(data_sha256, split.description, roles, **columns)
+
+    def __post_init__(self) -> None:
+        # Model format 1 names the columns of its split in the description only.
+        if found := re.fullmatch(
+            r"by (?:time \((.*)\), with.*?out)?(?:.*group \((.*)\).*)?", self.description
+        ):
+            object.__setattr__(self, "time", self.time or found[1])
+            object.__setattr__(self, "group", self.group or found[2])
 
     def split(self) -> Split:
         train, validation, test = (

@@ -13,8 +13,10 @@ import pandas as pd
 from gandalf_explain.core.errors import InputError, counted, unknown_name
 from gandalf_explain.data.columns import Column, convert, set_aside
 from gandalf_explain.data.inference import counts_rows, infer_column
+from gandalf_explain.data.missing import MissingValues, holds_code, without_codes
 from gandalf_explain.data.schema import Schema, infer_schema
 from gandalf_explain.data.target import MAX_WHOLE_NUMBER_CLASSES
+from gandalf_explain.data.zones import without_zones
 from gandalf_explain.io.cells import Cells
 from gandalf_explain.io.dates import find_order
 from gandalf_explain.io.formats import read_file, stream_file
@@ -55,13 +57,15 @@ def read_table(
         although it looks like an identifier or free text).
     **options
         `sheet`, `separator`, `decimal`, `encoding`, `header_row` and `date_order` settle an
-        ambiguous file. Whatever is left out is detected.
+        ambiguous file. Whatever is left out is detected. `missing_values` names codes for a missing
+        cell: `[-999]` for every column, or `{"age": [0]}` for one.
 
     Returns
     -------
     DataFrame
         Numbers are float64, dates are timestamps and categories are categoricals of text.
-        Identifiers and free text stay strings. `attrs["notes"]` says what was skipped or assumed.
+        Identifiers and free text stay strings, and times keep any zone other than UTC.
+        `attrs["notes"]` says what was skipped or assumed.
 
     Examples
     --------
@@ -78,8 +82,9 @@ def read_table(
         raise unknown_name("option", unknown[0], known)
     table = load_table(path, ReadOptions(**options), kinds)
     about_columns = [f"{c.name}: {c.note}" for c in table.schema.columns if c.note]
-    table.frame.attrs["notes"] = (*table.notes, *about_columns)
-    return table.frame
+    frame = without_zones(table.frame, only="UTC")
+    frame.attrs["notes"] = (*table.notes, *about_columns)
+    return frame
 
 
 def load_table(
@@ -101,10 +106,16 @@ def load_table(
         raw = _without_empty_rows(raw, reading)
     if raw.empty:
         raise InputError("The table has no rows of data. Check the export, and --header-row.")
-    found = table_schema(raw, reading.habits_of(raw), kinds or {}, drop, schema, target)
+    locale, missing = reading.habits_of(raw), MissingValues.of(options.missing_values)
+    missing.require([*raw.columns, *([target] if target else [])])
+    found = table_schema(raw, locale, kinds or {}, drop, schema, target, missing)
+    if schema is None:
+        _note_unused_codes(raw, missing, locale, reading)
     frame = found.apply(raw)
     if target is not None:
-        frame[target] = target_labels(raw[target], frame[target])
+        frame[target] = target_labels(
+            without_codes(raw[target], missing.codes(target)), frame[target]
+        )
     if schema is not None:
         found = _recounted(found, frame)
     return LoadedTable(frame, found, tuple(reading.notes), sha256)
@@ -127,10 +138,11 @@ def iter_chunks(
     carried = [name for name in carry if name not in schema]
     reading = _reading(options, dict.fromkeys(carried, "categorical"), schema, None)
     reading.notes = [] if notes is None else notes
-    start, parser = 0, None
+    start, parser, missing = 0, None, MissingValues.of(options.missing_values)
     for part in stream_file(Path(path).expanduser(), reading):
         part = as_frame(part)
-        parser = parser or adapted(schema, part, reading.habits_of(part))
+        missing.require(part.columns)
+        parser = parser or adapted(schema.with_missing(missing), part, reading.habits_of(part))
         for first in range(0, len(part), rows):
             raw = part.iloc[first : first + rows]
             raw.index = pd.RangeIndex(start, start := start + len(raw))
@@ -188,6 +200,16 @@ def _without_empty_rows(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     return frame[~empty]
 
 
+def _note_unused_codes(
+    raw: pd.DataFrame, missing: MissingValues, locale: Locale, reading: Reading
+) -> None:
+    places = [(code, list(raw.columns), "") for code in missing.everywhere]
+    places += [(code, [name], f" of {name!r}") for name, code in missing.by_column]
+    for code, names, where in places:
+        if not any(holds_code(raw[name], (code,), locale.decimal).any() for name in names):
+            reading.note(f"No cell{where} holds {code!r}, which was given to --missing.")
+
+
 def _recounted(schema: Schema, frame: pd.DataFrame) -> Schema:
     return Schema(
         tuple(replace(c, missing=int(frame[c.name].isna().sum())) for c in schema.columns)
@@ -201,24 +223,36 @@ def table_schema(
     drop: Iterable[str],
     fitted: Schema | None,
     target: str | None,
+    missing: MissingValues,
 ) -> Schema:
     """A schema for every column of the table, in the table's order."""
     drop = [drop] if isinstance(drop, str) else list(drop)
     _check_target(target, raw.columns, drop)
     if fitted is None:
-        columns = _fresh_columns(raw, locale, kinds, drop, target)
+        columns = _fresh_columns(raw, locale, kinds, drop, target, missing)
     else:
-        columns = {column.name: column for column in adapted(fitted, raw, locale).columns}
+        columns = {
+            column.name: column
+            for column in adapted(fitted.with_missing(missing), raw, locale).columns
+        }
         columns |= _other_columns(
-            raw.drop(columns=list(columns), errors="ignore"), locale, kinds, target
+            raw.drop(columns=list(columns), errors="ignore"), locale, kinds, target, missing
         )
     return Schema(tuple(columns[name] for name in raw.columns))
 
 
 def _fresh_columns(
-    raw: pd.DataFrame, locale: Locale, kinds: Mapping[str, str], drop: list[str], target: str | None
+    raw: pd.DataFrame,
+    locale: Locale,
+    kinds: Mapping[str, str],
+    drop: list[str],
+    target: str | None,
+    missing: MissingValues,
 ) -> dict[str, Column]:
-    columns = {c.name: c for c in infer_schema(raw, kinds, drop, locale=locale).columns}
+    columns = {
+        c.name: c
+        for c in infer_schema(raw, kinds, drop, locale=locale, missing_values=missing).columns
+    }
     if target is not None and target in columns:
         columns[target] = _as_target(columns[target], raw[target], kinds.get(target), locale)
     if len(columns) > 2 and (first := raw.columns[0]) not in (target, *kinds):
@@ -227,12 +261,16 @@ def _fresh_columns(
 
 
 def _other_columns(
-    raw: pd.DataFrame, locale: Locale, kinds: Mapping[str, str], target: str | None
+    raw: pd.DataFrame,
+    locale: Locale,
+    kinds: Mapping[str, str],
+    target: str | None,
+    missing: MissingValues,
 ) -> dict[str, Column]:
     """Columns that a fitted model does not need. They are dropped, so none can stop the reading."""
     spare = [name for name in raw.columns if name != target]
     wishes = {name: wish for name, wish in kinds.items() if name in raw and wish != "keep"}
-    columns = _fresh_columns(raw, locale, wishes, spare, target)
+    columns = _fresh_columns(raw, locale, wishes, spare, target, missing)
     return columns | {
         name: set_aside(columns[name], "the model does not use it.") for name in spare
     }
@@ -246,12 +284,13 @@ def _check_target(target: str | None, names: pd.Index, drop: list[str]) -> None:
 
 
 def _as_target(column: Column, cells: pd.Series, wish: str | None, locale: Locale) -> Column:
+    codes = column.missing_values
     if wish is None and (not column.used or column.kind == "categorical"):
-        column = infer_column(cells, "keep", locale)
+        column = infer_column(cells, "keep", locale, codes)
     mixed = wish is None and column.has_strays and column.kind == "numeric"
     # Among a few numbers a word such as "other" is one more class.
     if mixed and pd.Series(convert(cells, column)).nunique() <= MAX_WHOLE_NUMBER_CLASSES:
-        column = infer_column(cells, "categorical", locale)
+        column = infer_column(cells, "categorical", locale, codes)
     return replace(column, used=True)
 
 
@@ -266,7 +305,12 @@ def target_labels(raw: pd.Series, typed: pd.Series) -> pd.Series:
 
 
 def _unless_counter(column: Column, cells: pd.Series) -> Column:
-    if column.kind == "numeric" and column.used and counts_rows(np.asarray(convert(cells, column))):
+    as_written = replace(column, missing_values=())
+    if (
+        column.kind == "numeric"
+        and column.used
+        and counts_rows(np.asarray(convert(cells, as_written)))
+    ):
         return set_aside(column, "it counts the rows. --keep uses it.", kind="identifier")
     return column
 

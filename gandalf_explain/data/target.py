@@ -1,19 +1,42 @@
 """The column to predict: its task, its classes and their codes."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.core.errors import InputError, listed, unknown_name
+from gandalf_explain.core.errors import InputError, counted, listed, unknown_name
+from gandalf_explain.data.missing import without_codes
 
 Task = Literal["classification", "regression"]
 Label = str | int | float | bool
 
 MAX_WHOLE_NUMBER_CLASSES = 20
 MAX_CLASSES = 200
+_MANY_CLASSES = 10
+_ALWAYS_SAVED = ("name", "task", "classes")
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A scale to train on, for the numbers that it `takes`. `formula` holds the target's name."""
+
+    formula: str
+    forward: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    takes: Callable[[np.ndarray], np.ndarray]
+
+
+TRANSFORMS = {
+    "log": Transform("log({})", np.log, np.exp, lambda y: y > 0),
+    "log1p": Transform(
+        "log(1 + {})", np.log1p, lambda raw: np.expm1(raw).clip(0), lambda y: y >= 0
+    ),
+    "asinh": Transform("asinh({})", np.arcsinh, np.sinh, np.isfinite),
+}
 
 
 @dataclass(frozen=True)
@@ -21,32 +44,51 @@ class Target:
     """What a model predicts.
 
     `classes` holds the user's labels. With two of them the positive class is the last, and the
-    raw output is its log-odds. With more there is one centred logit a class.
+    raw output is its log-odds. With more there is one centred logit a class. A regression with a
+    `transform` is trained, scored and explained on that scale. `missing_values` are the user's
+    codes for a missing target.
     """
 
     name: str
     task: Task
     classes: tuple[Label, ...] = ()
+    transform: str | None = None
+    missing_values: tuple[str, ...] = ()
 
     @classmethod
-    def fit(cls, y: Any, task: str | None = None, positive_class: Label | None = None) -> "Target":
+    def fit(
+        cls,
+        y: Any,
+        task: str | None = None,
+        positive_class: Label | None = None,
+        transform: str | None = None,
+        missing_values: tuple[str, ...] = (),
+    ) -> "Target":
         """Describe `y`. Text, booleans and a few whole numbers mean classes unless `task` says."""
         name = "target" if getattr(y, "name", None) is None else str(y.name)
-        labels = _labels(y).dropna()
+        labels = without_codes(_labels(y), missing_values).dropna()
+        if transform not in (None, *TRANSFORMS):
+            raise unknown_name("target transform", transform, TRANSFORMS)
+        if transform and (task == "classification" or labels.dtype.kind not in "iuf"):
+            raise InputError(
+                f"A target transform ({transform}) needs a quantity, but {name!r} holds classes. "
+                "Leave it out."
+            )
         if task not in (None, "classification", "regression"):
             raise unknown_name("task", task, ("classification", "regression"))
         if labels.dtype.kind in "mM":
             raise InputError(f"The target {name!r} holds dates. Convert it to a number of days.")
         if labels.empty:
             raise InputError(f"The target {name!r} is empty in every row. Choose another column.")
-        if (task or _infer_task(labels)) == "classification":
-            return cls(name, "classification", _classes(name, labels, positive_class))
+        if not transform and (task or _infer_task(labels)) == "classification":
+            classes = _classes(name, labels, positive_class)
+            return cls(name, "classification", classes, missing_values=missing_values)
         if positive_class is not None:
             raise InputError(
                 f"A positive class ({positive_class!r}) was named, but {name!r} is a regression "
                 "target. Leave it out, or pass --task classification."
             )
-        return cls(name, "regression")
+        return cls(name, "regression", (), transform, missing_values)
 
     @property
     def is_classification(self) -> bool:
@@ -65,7 +107,11 @@ class Target:
     def units(self) -> str:
         """What the raw output, and so every attribution, is measured in."""
         if not self.is_classification:
-            return self.name
+            return (
+                TRANSFORMS[self.transform].formula.format(self.name)
+                if self.transform
+                else self.name
+            )
         if self.n_outputs == 1:
             return f"log-odds of {self.name} = {self.classes[-1]}"
         return "centred logit"
@@ -78,17 +124,36 @@ class Target:
             text += f" with {len(self.classes)} classes ({listed(self.classes)})"
         if len(self.classes) == 2:
             text += f"; {self.classes[-1]!r} is the positive class"
+        if self.transform:
+            text += f", trained, scored and explained as {self.units}"
         return text
 
     def encode(self, y: Any) -> np.ndarray:
-        """Positions in `classes` (int64), or the numbers themselves (float64)."""
-        labels = _labels(y)
+        """Positions in `classes` (int64), or the numbers in `units` (float64)."""
+        labels = without_codes(_labels(y), self.missing_values)
         if missing := int(labels.isna().sum()):
+            gaps = ", ".join((*self.missing_values, "NaN"))
             raise InputError(
-                f"The target {self.name!r} is missing (NaN or infinity) in {missing:,} rows. "
+                f"The target {self.name!r} is missing ({gaps} or infinity) in {missing:,} rows. "
                 "Leave those rows out."
             )
-        return self._codes(labels) if self.is_classification else self._numbers(labels)
+        return self._codes(labels) if self.is_classification else self.scaled(self._numbers(labels))
+
+    def scaled(self, numbers: np.ndarray) -> np.ndarray:
+        """Numbers in the target's own units, as `units`."""
+        if self.transform is None:
+            return numbers
+        if len(unfit := numbers[~TRANSFORMS[self.transform].takes(numbers)]):
+            raise InputError(
+                f"The target {self.name!r} goes down to {unfit.min():g}, so {self.units} cannot "
+                f"be had for {counted(len(unfit), 'row')}. Train with --target-transform "
+                f"{fitting_transform(numbers)}, or name a code with --missing."
+            )
+        return TRANSFORMS[self.transform].forward(numbers)
+
+    def decode(self, raw: np.ndarray) -> np.ndarray:
+        """A regression's outputs in the target's own units."""
+        return TRANSFORMS[self.transform].inverse(raw) if self.transform else raw
 
     def _codes(self, labels: pd.Series) -> np.ndarray:
         positions = {str(label): code for code, label in enumerate(self.classes)}
@@ -99,9 +164,18 @@ class Target:
         if unknown := [_plain(v) for v, code in zip(distinct, codes, strict=True) if code < 0]:
             raise InputError(
                 f"The target {self.name!r} holds {listed(unknown)}, but the model knows only "
-                f"{listed(self.classes)}. Leave those rows out or train on all classes."
+                f"{listed(self.classes)}. {self._remedy(unknown)}"
             )
         return np.array(codes, dtype=np.int64)[seen]
+
+    def _remedy(self, unknown: list[Label]) -> str:
+        alike = {_spelling(label): label for label in self.classes}
+        pairs = [
+            f"{v!r} looks like {alike[_spelling(v)]!r}" for v in unknown if _spelling(v) in alike
+        ]
+        if not pairs:
+            return "Leave those rows out or train on all classes."
+        return f"{', and '.join(pairs[:3])}: spell the labels as in training."
 
     def _numbers(self, labels: pd.Series) -> np.ndarray:
         numbers = pd.to_numeric(labels, errors="coerce")
@@ -113,11 +187,35 @@ class Target:
         return np.array(numbers, dtype=np.float64)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """Without the fields that are not in use, so that a tuning journal's hash stays."""
+        return {key: value for key, value in asdict(self).items() if value or key in _ALWAYS_SAVED}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Target":
-        return cls(saved["name"], saved["task"], tuple(saved["classes"]))
+        codes = tuple(saved.get("missing_values", ()))
+        return cls(
+            saved["name"], saved["task"], tuple(saved["classes"]), saved.get("transform"), codes
+        )
+
+
+def fitting_transform(numbers: np.ndarray) -> str:
+    """The simplest transform that takes all these numbers."""
+    return next(name for name, transform in TRANSFORMS.items() if transform.takes(numbers).all())
+
+
+def count_hint(y: pd.Series) -> str:
+    """A sentence for whole numbers that would be taken as classes, but spread like a quantity."""
+    if y.dtype.kind not in "iuf" or _infer_task(labels := _labels(y).dropna()) == "regression":
+        return ""
+    counts = labels.value_counts().sort_index()
+    thins_out = len(counts) >= 4 and 3 * min(counts.iloc[[0, -1]]) < counts.max()
+    if not thins_out and len(counts) <= _MANY_CLASSES:
+        return ""
+    return (
+        f"The target {y.name} holds whole numbers from {counts.index[0]:g} to "
+        f"{counts.index[-1]:g}, taken as {len(counts)} classes without an order. If it is a count "
+        "or a rating, --task regression is likely meant."
+    )
 
 
 def has_label(y: Any) -> np.ndarray:
@@ -144,6 +242,11 @@ def _plain(label: Any) -> Label:
     if isinstance(label, float) and label.is_integer():
         return int(label)
     return label if isinstance(label, Label) else str(label)
+
+
+def _spelling(label: Label) -> str:
+    """A label without its case, spaces, quotes and closing punctuation."""
+    return re.sub(r"[\s_'\"]|(?<=\w)-(?=\w)|[.,;:!]+\s*$", "", str(label).casefold())
 
 
 def _infer_task(labels: pd.Series) -> Task:

@@ -155,7 +155,7 @@ def _explanation(
         row=choice.label,
         reason=choice.reason,
         title=choice.title,
-        actual=str(target.classes[int(choice.y)]) if target.classes else number_text(choice.y),
+        actual=str(target.classes[int(choice.y)]) if target.classes else _amount(target, choice.y),
         units=_units(target, output),
         columns=columns,
         cells=tuple(cell_text(codebook, *cell) for cell in zip(columns, cells, strict=True)),
@@ -194,9 +194,13 @@ def _waterfall(
     )
 
 
+def _amount(target: Target, raw: float) -> str:
+    return number_text(float(target.decode(np.array(raw))))
+
+
 def _prediction(target: Target, raw: np.ndarray) -> str:
     if not target.is_classification:
-        return number_text(float(raw[0]))
+        return _amount(target, raw[0])
     chance, code = log_probabilities(torch.from_numpy(raw)).exp().max(dim=0)
     share = f"{float(chance):.0%}" if chance < 0.995 else "over 99%"
     return f"{target.classes[int(code)]} ({share})"

@@ -63,7 +63,8 @@ def probe_axis(
         points = values = _spread_values(present, most)
     nearest = nearest_points(kind, values, present)
     rows = np.bincount(nearest[nearest >= 0], minlength=len(values))
-    return Axis(name, kind, points, _distinct_labels(codebook, name, values), rows), values
+    labels, ordered = _distinct_labels(codebook, name, values), bool(codebook.schema[name].order)
+    return Axis(name, kind, points, labels, rows, ordered), values
 
 
 def nearest_points(kind: str, values: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -25,7 +25,8 @@ from gandalf_explain.core.devices import (
 )
 from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.samples import Rows, checked_weights, with_class_weights
+from gandalf_explain.data.missing import MissingValues
+from gandalf_explain.data.samples import Rows, by_label, checked_weights, with_class_weights
 from gandalf_explain.data.schema import Schema, infer_schema
 from gandalf_explain.data.split import Origin, split_rows
 from gandalf_explain.data.target import Label, Target, in_order
@@ -35,9 +36,12 @@ from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.predictor import GandalfPredictor
 from gandalf_explain.gandalf.settings import Settings, check_settings
 from gandalf_explain.gandalf.training import EpochCallback
-from gandalf_explain.io.frames import as_frame
+from gandalf_explain.io.frames import as_frame, named_table
 from gandalf_explain.model import log_probabilities
 from gandalf_explain.results.run import TrainingHistory
+
+# What these decide is held by the codebook and the target.
+DATA_PARAMETERS = ("columns", "missing_values", "target_transform")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -50,6 +54,7 @@ class GandalfEstimator(Settings, BaseEstimator):
     """
 
     columns: Mapping[str, str] | None = None
+    missing_values: Any = None
     device: str = "auto"
     random_state: Seed = None
     verbose: bool = True
@@ -85,6 +90,7 @@ class GandalfEstimator(Settings, BaseEstimator):
             The fitted estimator.
         """
         check_settings(self)
+        X = named_table(X)
         seed = resolve_seed(self.random_state)
         codebook, target, rows, checking = self._prepared(X, y, sample_weight, validation, seed)
         self.fit_rows(codebook, target, rows, checking, seed=seed, scheduler=scheduler)
@@ -100,14 +106,18 @@ class GandalfEstimator(Settings, BaseEstimator):
         """The rows to train on and the rows to stop on."""
         frame = as_frame(self._checked(X, reset=True))
         y = checked_labels(y, len(frame))
-        target, schema = self._target(y), usable_schema(frame, self.columns)
+        missing = MissingValues.of(self.missing_values)
+        missing.require([*frame.columns, str(y.name)])
+        target = self._target(y, missing.codes(str(y.name)))
+        schema = usable_schema(frame, self.columns, missing)
+        sample_weight = by_label(sample_weight, getattr(X, "index", None))
         typed, codes = schema.apply(frame), target.encode(y)
         chosen, held = np.arange(len(frame)), np.arange(0)
         if sample_weight is not None:
             chosen = np.flatnonzero(checked_weights(sample_weight, len(frame)))
         if self.early_stopping and validation is None:
             chosen, held = hold_out(chosen, codes, target, self.validation_fraction, seed)
-        codebook = Codebook.fit(typed.iloc[chosen], schema)
+        codebook = Codebook.fit(typed, schema, chosen)
         rows = labelled_rows(codebook, target, typed, y, sample_weight)
         checking = (
             rows.take(held) if validation is None else labelled_rows(codebook, target, *validation)
@@ -154,11 +164,12 @@ class GandalfEstimator(Settings, BaseEstimator):
             self.classes_ = pd.Series(in_order(labels)).to_numpy(copy=True)
         return self
 
-    def _target(self, y: pd.Series) -> Target:
-        return Target.fit(y, "regression")
+    def _target(self, y: pd.Series, codes: tuple[str, ...]) -> Target:
+        return Target.fit(y, "regression", None, getattr(self, "target_transform", None), codes)
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Frames are matched by name later. Without names on both sides, columns go by position."""
+        X = named_table(X)
         if hasattr(X, "columns"):
             if reset or hasattr(self, "feature_names_in_"):
                 return X
@@ -304,6 +315,9 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
         Train the stages in bfloat16, meant for large tables on a GPU.
     columns : dict, optional
         Overrules typing, by name: "numeric", "categorical", "date" or "keep".
+    missing_values : list or dict, optional
+        Codes for a missing cell, in `fit` and in every later table: `[-999]` for every column and
+        the target, or `{"age": [0]}` for one.
     device : str, default "auto"
         "auto", "cpu", "cuda" or "cuda:N".
     random_state : int or generator, optional
@@ -338,13 +352,13 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
     class_weight: Mapping[Any, float] | str | None = None
     positive_class: Label | None = None
 
-    def _target(self, y: pd.Series) -> Target:
+    def _target(self, y: pd.Series, codes: tuple[str, ...]) -> Target:
         if y.dtype.kind == "f" and (y[np.isfinite(y)] % 1 != 0).any():
             raise InputError(
                 f"Unknown label type: the target is continuous ({listed(y.head(3))}). "
                 "Use GandalfRegressor, or turn the labels into text."
             )
-        return Target.fit(y, "classification", self.positive_class)
+        return Target.fit(y, "classification", self.positive_class, missing_values=codes)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Predict the logarithm of each class's probability.
@@ -411,6 +425,10 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy, with a Series of weights aligned with `X` by label."""
+        return float(super().score(X, y, by_label(sample_weight, getattr(X, "index", None))))
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GandalfRegressor(RegressorMixin, GandalfEstimator):
@@ -418,6 +436,9 @@ class GandalfRegressor(RegressorMixin, GandalfEstimator):
 
     Parameters
     ----------
+    target_transform : {"log", "log1p", "asinh"}, optional
+        Train on that scale, for a skewed or count target. Attributions are then on it too, while
+        `predict` returns the target's own units: a typical value, which lies below the mean.
     **parameters
         Those of `GandalfClassifier`, less `class_weight` and `positive_class`.
 
@@ -429,6 +450,8 @@ class GandalfRegressor(RegressorMixin, GandalfEstimator):
     >>> model.predict(X).shape
     (300,)
     """
+
+    target_transform: str | None = None
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the quantity.
@@ -443,7 +466,12 @@ class GandalfRegressor(RegressorMixin, GandalfEstimator):
         ndarray
             One number a row, in the target's units.
         """
-        return self._raw(X)[:, 0].cpu().numpy()
+        raw = self._raw(X)[:, 0].cpu().numpy()
+        return self.predictor_.target.decode(raw)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², with a Series of weights aligned with `X` by label."""
+        return float(super().score(X, y, by_label(sample_weight, getattr(X, "index", None))))
 
 
 @plain_torch()
@@ -497,8 +525,10 @@ def label_dtype(y: Any, classes: np.ndarray) -> np.dtype:
     return dtype if dtype.kind in "iuf" else classes.dtype
 
 
-def usable_schema(frame: pd.DataFrame, kinds: Mapping[str, str] | None) -> Schema:
-    schema = infer_schema(frame, kinds)
+def usable_schema(
+    frame: pd.DataFrame, kinds: Mapping[str, str] | None, missing: MissingValues
+) -> Schema:
+    schema = infer_schema(frame, kinds, missing_values=missing)
     if aside := [c.name for c in schema.columns if c.kind in ("identifier", "text") and not c.used]:
         message = (
             f"Set aside as identifiers or free text: {listed(aside)}. "
@@ -533,4 +563,4 @@ def labelled_rows(codebook: Codebook, target: Target, X: Any, y: Any, weights: A
     codes = torch.from_numpy(target.encode(checked_labels(y, len(values))))
     if weights is None:
         return Rows(values, codes)
-    return Rows(values, codes, torch.from_numpy(checked_weights(weights, len(values))))
+    return Rows(values, codes, torch.from_numpy(checked_weights(weights, len(values), X)))

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from pandas.api.types import is_list_like
 from torch import Tensor
 
 from gandalf_explain.core import __version__
@@ -65,7 +67,7 @@ def write_model(model: SavedModel, path: str | os.PathLike[str]) -> None:
         "codebook": predictor.codebook.to_dict(),
         "network": predictor.network.arguments,
         "history": history and {"loss": history.loss, "best_epochs": history.best_epochs},
-        "origin": origin and {"data_sha256": origin.data_sha256, "description": origin.description},
+        "origin": origin and {k: v for k, v in vars(origin).items() if k != "roles"},
     }
     description["sha256"] = _digest(description, tensors)
     metadata = {_KEY: json.dumps(description, allow_nan=False)}
@@ -95,8 +97,10 @@ def plain_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if is_list_like(value):
         return [_plain(item) for item in value]
+    if isinstance(value, date):
+        return str(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -138,6 +142,8 @@ def _parse(saved: dict[str, Any], tensors: dict[str, Tensor]) -> SavedModel:
     network = GandalfNetwork(**saved["network"], random_state=0)
     network.load_state_dict(under("network."))
     target, codebook = Target.from_dict(saved["target"]), Codebook.from_dict(saved["codebook"])
+    if codebook.profile is None:
+        codebook = codebook.with_estimated_profile(tensors["stand_ins"])
     encoder = Encoder(**under("encoder."))
     predictor = GandalfPredictor(codebook, target, encoder, network.eval(), tensors["stand_ins"])
 

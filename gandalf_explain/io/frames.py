@@ -23,6 +23,21 @@ def as_frame(table: Any) -> pd.DataFrame:
     return frame
 
 
+def named_table(table: Any) -> Any:
+    """Cells that come with their names as a DataFrame, and anything else as it is.
+
+    A Series labelled by text, as from `X.iloc[0]` or `X.mean()`, is one row, and so is a mapping
+    of single values. Any other Series with a name is one column.
+    """
+    if isinstance(table, Mapping) and table and all(map(pd.api.types.is_scalar, table.values())):
+        return pd.DataFrame([table])
+    if isinstance(table, pd.Series) and table.index.inferred_type == "string":
+        return table.to_frame().T.infer_objects()
+    if isinstance(table, pd.Series) and isinstance(table.name, str):
+        return table.to_frame()
+    return _from_named(table) if isinstance(table, Mapping) or _is_records(table) else table
+
+
 def distinct_names(labels: Iterable[object]) -> list[str]:
     """Text names. A repeat gets `.1`, `.2`..., as it would from `pandas.read_csv`."""
     names = [_name(label) for label in labels]
@@ -43,7 +58,7 @@ def _name(label: object) -> str:
 
 
 def _to_pandas(table: Any) -> pd.DataFrame:
-    if isinstance(table, pd.DataFrame):
+    if isinstance(table := named_table(table), pd.DataFrame):
         return table
     if table is None or isinstance(table, str | bytes | PathLike):
         raise InputError(
@@ -56,8 +71,6 @@ def _to_pandas(table: Any) -> pd.DataFrame:
         table = table.collect()
     if hasattr(table, "to_pandas"):
         return _to_pandas(table.to_pandas())
-    if isinstance(table, Mapping) or _is_records(table):
-        return _from_named(table)
     return _from_array(table)
 
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,7 @@ class ReadOptions:
 
     `sheet` is a name or a position from 1. `header_row` counts the file's lines or the sheet's
     rows from 1, and 0 says that there is no header. `date_order` is dmy, mdy or ymd.
+    `missing_values` are codes for a missing cell: a list for all columns, or a mapping by column.
     """
 
     sheet: str | int | None = None
@@ -84,6 +86,7 @@ class ReadOptions:
     encoding: str | None = None
     header_row: int | None = None
     date_order: str | None = None
+    missing_values: Any = None
 
     def __post_init__(self) -> None:
         if self.separator is not None:

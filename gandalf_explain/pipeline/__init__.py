@@ -18,6 +18,7 @@ from gandalf_explain.data.synthetic import Truth
 from gandalf_explain.evaluation.rankings import truth_scores
 from gandalf_explain.model import HasTrees, NamedModel
 from gandalf_explain.pipeline.dataset import opening, prepare_dataset
+from gandalf_explain.pipeline.labelled import as_columns
 from gandalf_explain.pipeline.measurements import Measurements, check_truth, checked_rankings
 from gandalf_explain.pipeline.models import Job, make_models
 from gandalf_explain.pipeline.options import Effort, ExplainOptions, effort_named, sort_options
@@ -75,9 +76,10 @@ def explain(
         Any parameter of `GandalfClassifier`, any option of `read_table`, and:
 
         - `task`, `positive_class`: overrule what is inferred from the target.
+        - `target_transform`: "log", "log1p" or "asinh", to train, score and explain on that scale.
         - `drop`, `columns`: columns to leave out, and kinds to overrule by name.
         - `test_share`, `group`, `time`: how much to hold out, and by which column.
-        - `sample_weight`: a column's name, or one weight a row.
+        - `sample_weight`: a column's name, a Series with the table's labels, or an array.
         - `rows`, `id_column`: rows to explain, by index label or by that column's values.
         - `tune`, `tune_journal`: trials for each model, and a file to resume them from.
         - `scheduler`: a Dask address or client that shares the training.
@@ -96,7 +98,8 @@ def explain(
     """
     level, seed = effort_named(effort), resolve_seed(random_state)
     where = resolve_device(device, options.get("scheduler"))
-    table_options, request = sort_options(model, baseline, options, where)
+    table, target, test, named = as_columns(table, target, test, options)
+    table_options, request = sort_options(model, baseline, named, where)
     step = progress.StepTimer()
 
     with progress.showing(verbose), keeping_warnings() as warned:

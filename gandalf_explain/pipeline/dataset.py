@@ -12,11 +12,11 @@ from gandalf_explain.core.errors import InputError, counted, listed, printable
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.schema import Schema
-from gandalf_explain.data.split import Origin, Split, split_rows
+from gandalf_explain.data.split import Origin, Sampling, Split, split_rows
 from gandalf_explain.data.target import Target
 from gandalf_explain.evaluation.waterfalls import find_rows
 from gandalf_explain.gandalf.estimators import GandalfEstimator
-from gandalf_explain.pipeline.labelled import LabelledTable, read_labelled
+from gandalf_explain.pipeline.labelled import LabelledTable, read_labelled, read_test, remembering
 from gandalf_explain.pipeline.options import ModelRequest, TableOptions
 from gandalf_explain.results.run import ColumnSummary, DataSummary, summarise_columns
 
@@ -37,6 +37,7 @@ class Dataset:
     named: Rows
     named_labels: pd.Index
     origin: Origin
+    sampling: Sampling
     summary: DataSummary
 
     def to(self, device: torch.device) -> "Dataset":
@@ -50,11 +51,16 @@ def prepare_dataset(
     if request.baseline is not None and test is None:
         raise _nothing_held_out()
     fixed = request.fitted.predictor_.codebook if request.fitted else None
-    main = read_labelled(table, target_name, options, fixed.schema if fixed else None)
+    trained = request.fitted.origin_ if request.fitted else None
+    if request.fitted:
+        options = remembering(options, target_name, request.fitted.predictor_.target)
+    main = read_labelled(table, target_name, options, fixed.schema if fixed else None, trained)
+    options = main.options
     features = fixed.schema if fixed else main.features()
-    other = None if test is None else _read_test(test, main, options, features, request.fitted)
+    other = None if test is None else _read_test(test, main, features, request.fitted)
     target = _target(main, options, request.fitted)
-    split = _own_split(request.fitted, main, other) or _new_split(
+    own = _own_split(request.fitted, main, other)
+    split = own or _new_split(
         main, target, options, 0.0 if other else options.test_share, request.validation_share, seed
     )
     codebook = fixed or _codebook(
@@ -71,8 +77,26 @@ def prepare_dataset(
     notes = (*main.notes, *split.notes)
     if other:
         notes += about_test_table(main, other, target, options)
+        departures = codebook.departures(test_rows.values, other.frame).notes()
+        notes += tuple(f"Test table: {note}" for note in departures)
     elif request.fitted:
         notes += about_reused_split(split, options)
+    if not other:
+        notes += (codebook.unseen_note(test_rows.values),)
+    test_groups = None if groups is None else groups.to_numpy()[held_at]
+    origin = Origin.of(main.sha256, len(main.frame), split, **main.roles)
+    made = trained if own and trained else origin
+    sampling = Sampling(
+        kind="table" if other else "time" if made.time else "group" if made.group else "random",
+        time=made.time,
+        test_groups=test_groups,
+        labels=(
+            *(main.frame.index[at] for at in (split.train, split.validation)),
+            held.frame.index[held_at],
+        ),
+        clocks=main.clocks(codebook, split.train),
+        fresh_validation=own is not None or not request.fitted,
+    )
     return Dataset(
         codebook=codebook,
         target=target,
@@ -80,16 +104,17 @@ def prepare_dataset(
         validation=rows.take(split.validation),
         test=test_rows,
         test_labels=held.frame.index[held_at],
-        test_groups=None if groups is None else groups.to_numpy()[held_at],
+        test_groups=test_groups,
         named=held_rows.take(named),
         named_labels=held.frame.index[named],
-        origin=Origin.of(main.sha256, len(main.frame), split),
+        origin=origin,
+        sampling=sampling,
         summary=DataSummary(
             source=main.source,
             target=target,
             rows=len(main.frame),
             columns=_columns(main, codebook, target),
-            notes=tuple(filter(None, (*notes, codebook.unseen_note(test_rows.values)))),
+            notes=tuple(filter(None, notes)),
             split=f"by a separate test table {other.source}".strip()
             if other
             else split.description,
@@ -105,10 +130,12 @@ def _codebook(
     features: Schema, main: LabelledTable, split: Split, also: LabelledTable | None
 ) -> Codebook:
     """Levels come from training rows, unless the user's XGBoost may know those of `also` too."""
-    names = [column.name for column in features.columns if column.kind != "numeric"]
+    codebook = Codebook.fit(main.frame, features, split.train)
     if also is None:
-        return Codebook.fit(main.frame[names].iloc[split.train], features)
-    return Codebook.fit(pd.concat([main.frame[names], also.frame[names]]), features)
+        return codebook
+    names = list(codebook.levels)
+    levels = Codebook.fit(pd.concat([main.frame[names], also.frame[names]]), features).levels
+    return Codebook.fit(main.frame, features, split.train, levels)
 
 
 def _columns(main: LabelledTable, codebook: Codebook, target: Target) -> tuple[ColumnSummary, ...]:
@@ -122,7 +149,10 @@ def _columns(main: LabelledTable, codebook: Codebook, target: Target) -> tuple[C
 
 
 def _new_target(main: LabelledTable, options: TableOptions) -> Target:
-    target = Target.fit(main.y, options.task, options.positive_class)
+    codes = main.schema[main.target].missing_values
+    target = Target.fit(
+        main.y, options.task, options.positive_class, options.target_transform, codes
+    )
     if not target.is_classification and np.ptp(y := target.encode(main.y)) == 0:
         raise InputError(
             f"The target {target.name!r} is {y[0]:g} in every row, so there is nothing to learn. "
@@ -139,6 +169,11 @@ def _target(main: LabelledTable, options: TableOptions, fitted: GandalfEstimator
         raise InputError(f"{main.target!r} is one of the model's inputs. Name its target instead.")
     if options.task not in (None, known.task):
         raise InputError(f"The model was fitted for {known.task}. Leave out --task {options.task}.")
+    if options.target_transform not in (None, known.transform):
+        raise InputError(
+            f"The model was fitted on {known.units}. Leave out --target-transform, or train "
+            "a new one."
+        )
     if used := [name for name in options.drop if name in fitted.predictor_.codebook.schema.used]:
         raise InputError(f"The fitted model uses {listed(used)}. Train a new one to drop a column.")
     if retyped := _retyped(fitted.predictor_.codebook.schema, options):
@@ -208,16 +243,10 @@ def _nothing_held_out() -> InputError:
 
 
 def _read_test(
-    test: Any,
-    main: LabelledTable,
-    options: TableOptions,
-    features: Schema,
-    fitted: GandalfEstimator | None,
+    test: Any, main: LabelledTable, features: Schema, fitted: GandalfEstimator | None
 ) -> LabelledTable:
-    weight = options.sample_weight if isinstance(options.sample_weight, str) else None
-    plain = TableOptions(sample_weight=weight, id_column=options.id_column, reading=options.reading)
     try:
-        other = read_labelled(test, main.target, plain, features)
+        other = read_test(test, main, features)
     except InputError as error:
         raise InputError(f"In the test table: {error}") from None
     trained_on = fitted.origin_.data_sha256 if fitted and fitted.origin_ else None

@@ -1,6 +1,7 @@
 """A table as it is read for a report: typed, with its target, weights, groups and times."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,24 @@ import pandas as pd
 import torch
 
 from gandalf_explain.core.errors import InputError, counted, unknown_name
-from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.samples import Rows, checked_weights
+from gandalf_explain.data.codebook import Codebook, days
+from gandalf_explain.data.missing import MissingValues
+from gandalf_explain.data.samples import Rows, by_label, checked_weights, covers
 from gandalf_explain.data.schema import Schema
+from gandalf_explain.data.split import Origin
 from gandalf_explain.data.table import load_table
-from gandalf_explain.data.target import Target, has_label
+from gandalf_explain.data.target import Target, count_hint, has_label
 from gandalf_explain.pipeline.options import TableOptions
+
+_ROLES = ("group", "time", "id_column")
 
 
 @dataclass(frozen=True)
 class LabelledTable:
-    """The rows that have a target. `schema` describes the whole table, the target included."""
+    """The rows that have a target. `schema` describes the whole table, the target included.
+
+    `options` are those that it was read with, including any that a fitted model remembers.
+    """
 
     source: str
     frame: pd.DataFrame
@@ -29,10 +37,25 @@ class LabelledTable:
     weights: np.ndarray | None
     notes: tuple[str, ...]
     sha256: str
+    options: TableOptions
 
     @property
     def y(self) -> pd.Series:
         return self.frame[self.target]
+
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """The columns that weigh and split the rows, as an `Origin` records them."""
+        weight = self.options.sample_weight
+        named = weight if isinstance(weight, str) else None
+        return {"weight": named, "group": self.options.group, "time": self.options.time}
+
+    def clocks(self, codebook: Codebook, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Some rows' days since 1970, by the index and by each date that is no input."""
+        index, used = self.frame.index, codebook.schema.used
+        dates = {str(index.name or "index"): index} if index.dtype.kind == "M" else {}
+        dates |= {n: c for n, c in self.frame.items() if c.dtype.kind == "M" and n not in used}
+        return {name: days(pd.Series(cells).iloc[rows]) for name, cells in dates.items()}
 
     def column(self, name: str | None) -> pd.Series | None:
         return None if name is None else self.frame[self.schema[name].name]
@@ -50,10 +73,65 @@ class LabelledTable:
         return Rows(codebook.values(self.frame), torch.from_numpy(target.encode(self.y)), weights)
 
 
+def as_columns(
+    table: Any, target: Any, test: Any, options: Mapping[str, Any]
+) -> tuple[Any, str, Any, dict[str, Any]]:
+    """Where a Series, an array or an index stands for a column, add it and pass its name on."""
+    given = {"target": target} | {role: options.get(role) for role in _ROLES}
+    for role, cells in given.items():
+        if isinstance(table, pd.DataFrame) and cells is not None:
+            table, given[role] = _with_column(table, role, cells)
+            if isinstance(test, pd.DataFrame) and given[role] in (*test.index.names, "index"):
+                test = _with_column(test, role, given[role])[0]
+    return table, str(given.pop("target")), test, {**options, **given}
+
+
+def _with_column(table: pd.DataFrame, role: str, cells: Any) -> tuple[pd.DataFrame, Any]:
+    if isinstance(cells, pd.DataFrame) and cells.shape[1] == 1:
+        cells = cells.iloc[:, 0]
+    if isinstance(cells, pd.Series | pd.Index | np.ndarray):
+        unnamed = "index" if cells is table.index else role
+        name = own if (own := getattr(cells, "name", None)) is not None else unnamed
+        if len(cells := by_label(cells, table.index, f"values for {role}")) != len(table):
+            raise InputError(
+                f"The {role} has {len(cells):,} values. Give {len(table):,}, one a row."
+            )
+    elif cells in table.columns or not (cells in table.index.names or cells == "index"):
+        return table, cells
+    else:
+        name, cells = (
+            cells,
+            table.index.get_level_values(cells if cells in table.index.names else 0),
+        )
+    column = pd.Series(cells).set_axis(table.index)
+    if name in table.columns:
+        if table[name].equals(column):
+            return table, name
+        raise InputError(
+            f"The values for {role} differ from the table's column {name!r}. Add them to the "
+            "table under a name of their own, and give that name."
+        )
+    table = table.copy(deep=False)
+    table[name] = column.array
+    return table, name
+
+
+def remembering(options: TableOptions, name: str, target: Target) -> TableOptions:
+    """The options with a fitted target's missing-value codes. A schema holds the columns' own."""
+    missing = MissingValues.of(options.reading.missing_values)
+    own = tuple((name, code) for code in target.missing_values)
+    missing = replace(missing, by_column=(*missing.by_column, *own))
+    return replace(options, reading=replace(options.reading, missing_values=missing))
+
+
 def read_labelled(
-    table: Any, target: str, options: TableOptions, schema: Schema | None = None
+    table: Any,
+    target: str,
+    options: TableOptions,
+    schema: Schema | None = None,
+    trained: Origin | None = None,
 ) -> LabelledTable:
-    """`schema` holds the columns that a model already fixes."""
+    """`schema` holds the columns that a model already fixes, and `trained` their roles."""
     if target in options.drop:
         raise InputError(f"{target!r} is the target, so it cannot be dropped. Remove that --drop.")
     kinds = dict(options.columns or {})
@@ -64,9 +142,21 @@ def read_labelled(
             raise unknown_name("column", name, frame.columns)
     if remark := loaded.schema[target].note:
         notes += (f"The target {target}: {remark}",)
+    if not (schema or options.task or options.target_transform) and (
+        hint := count_hint(frame[target])
+    ):
+        notes += (hint,)
+    if trained:
+        options, remarks = _with_roles(options, trained, frame.columns)
+        notes += remarks
+    given, labels = options.sample_weight, frame.index
     if options.id_column is not None:
-        frame = frame.set_axis(_row_names(frame[loaded.schema[options.id_column].name]))
-    weights = _weights(options.sample_weight, frame, known)
+        ids = frame[loaded.schema[options.id_column].name]
+        labels = (
+            pd.Index(ids) if covers(given, pd.Index(ids)) and not covers(given, labels) else labels
+        )
+        frame = frame.set_axis(_row_names(ids))
+    weights = _weights(by_label(given, labels), frame, known)
     if not known.all():
         notes += (f"Left out: {counted(int((~known).sum()), 'row')} with no {target}.",)
     if weights is not None and not weights.all():
@@ -81,7 +171,53 @@ def read_labelled(
         weights=weights,
         notes=notes,
         sha256=loaded.sha256,
+        options=options,
     )
+
+
+def read_test(test: Any, main: LabelledTable, features: Schema) -> LabelledTable:
+    """A table of held-out rows, with the codes of the main one and, if it has them, weights."""
+    options, weight = main.options, main.options.sample_weight
+    # Two tables that both count their rows from 0 share labels, but not rows.
+    labelled = isinstance(test, pd.DataFrame) and not test.index.isin(main.frame.index).any()
+    if not isinstance(weight, str) and not (labelled and covers(weight, test.index)):
+        weight = None
+    missing = MissingValues.of(options.reading.missing_values)
+    needed = (main.target, options.id_column, main.roles["weight"], *features.used)
+    missing = replace(missing, by_column=tuple(p for p in missing.by_column if p[0] in needed))
+    reading = replace(options.reading, missing_values=missing)
+    plain = TableOptions(sample_weight=weight, id_column=options.id_column, reading=reading)
+    if isinstance(weight, str):
+        remembered = Origin("", "", np.empty(0), weight=weight)
+        return read_labelled(
+            test, main.target, replace(plain, sample_weight=None), features, remembered
+        )
+    other = read_labelled(test, main.target, plain, features)
+    if main.weights is None or other.weights is not None:
+        return other
+    note = "Its rows have no weights, so they count alike. Put weights in a column of both tables."
+    return replace(other, notes=(*other.notes, note))
+
+
+def _with_roles(
+    options: TableOptions, trained: Origin, columns: pd.Index
+) -> tuple[TableOptions, tuple[str, ...]]:
+    """What the user leaves open is as it was in training, where the table has the column."""
+    notes: list[str] = []
+    remembered: dict[str, Any] = {}
+    roles = {"sample_weight": trained.weight, "group": trained.group, "time": trained.time}
+    for role, name in roles.items():
+        if name is None or getattr(options, role) is not None:
+            continue
+        what = f"--{role.removeprefix('sample_')} {name}"
+        if name in columns:
+            remembered[role] = name
+            notes.append(f"As in training, {what} applies.")
+        else:
+            notes.append(
+                f"Training had {what}, but this table has no such column, so it is left out."
+            )
+    return replace(options, **remembered), tuple(notes)
 
 
 def _row_names(cells: pd.Series) -> pd.Index:

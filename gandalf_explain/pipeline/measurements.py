@@ -214,7 +214,14 @@ class Measurements:
         reference = importance[found.models[0].ranking]
         verdict = judge_masks(scores, masks, reference, ndcg, ablation, found.models)
         evidence = Evidence(
-            predictors, dataset.train, dataset.test, scores, found.attributions, self.seed
+            predictors,
+            dataset.train,
+            dataset.test,
+            scores,
+            found.attributions,
+            self.seed,
+            dataset.validation,
+            dataset.sampling,
         )
         return Trust(
             scores=scores,

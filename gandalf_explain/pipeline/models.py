@@ -14,7 +14,7 @@ from gandalf_explain.adapters.xgboost_trees import adopt_xgboost
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import StepTimer
 from gandalf_explain.data.samples import Rows, with_class_weights
-from gandalf_explain.gandalf.estimators import GandalfEstimator, estimator_for
+from gandalf_explain.gandalf.estimators import DATA_PARAMETERS, GandalfEstimator, estimator_for
 from gandalf_explain.gandalf.files import plain_parameters
 from gandalf_explain.gandalf.settings import training_plan
 from gandalf_explain.model import HasTrees, NamedModel
@@ -128,6 +128,8 @@ def _new_gandalf(job: Job) -> GandalfEstimator:
         )
     device = job.device if job.request.training.scheduler is None else job.workers_device
     parameters |= {"device": str(device), "random_state": job.seed}
+    if target.transform:
+        parameters["target_transform"] = target.transform
     estimator = estimator_for(target, **parameters)
     if estimator.max_epochs is None and effort.epochs != 1:
         full = training_plan(estimator, len(job.dataset.train)).epochs
@@ -143,8 +145,8 @@ def _gandalf(name: str, estimator: GandalfEstimator) -> NamedModel:
         plan = training_plan(estimator, len(estimator.origin_.split().train))
         settings |= {"max_epochs": plan.epochs, "batch_size": plan.batch_size}
         settings["patience"] = plan.patience
-    for elsewhere in ("device", "random_state", "verbose", "columns"):
-        del settings[elsewhere]
+    for elsewhere in ("device", "random_state", "verbose", *DATA_PARAMETERS):
+        settings.pop(elsewhere, None)
     return NamedModel(name, estimator.predictor_, estimator, estimator.history_, settings)
 
 

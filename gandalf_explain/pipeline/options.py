@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypedDict
 
 import torch
+from pandas.api.types import is_list_like
 
 from gandalf_explain.core.cluster import Scheduler
 from gandalf_explain.core.errors import InputError, listed, unknown_name
@@ -94,6 +95,7 @@ class TableOptions:
     """How to read, type, weigh and split the table; `explain` describes each."""
 
     task: str | None = None
+    target_transform: str | None = None
     positive_class: Label | None = None
     drop: Sequence[str] = ()
     columns: Mapping[str, str] | None = None
@@ -133,6 +135,7 @@ class ExplainOptions(TypedDict, total=False):
     """The keywords that `explain` hands on: the fields of the classes above, and the model's."""
 
     task: str | None
+    target_transform: str | None
     positive_class: Label | None
     drop: str | Sequence[str]
     columns: Mapping[str, str] | None
@@ -152,6 +155,7 @@ class ExplainOptions(TypedDict, total=False):
     encoding: str | None
     header_row: int | None
     date_order: str | None
+    missing_values: Any
 
     n_stages: int
     n_members: int
@@ -198,11 +202,15 @@ def sort_options(
         raise unknown_name("option", next(iter(given)), [n for names in _NAMES for n in names])
     if parameters.get("class_weight") is None:
         parameters.pop("class_weight", None)
+    elif is_list_like(parameters["class_weight"]) and hasattr(parameters["class_weight"], "items"):
+        parameters["class_weight"] = dict(parameters["class_weight"].items())
     for name in ("drop", "rows"):
-        if isinstance(table.get(name), str | int):
+        if name in table and not is_list_like(table[name]):
             table[name] = [table[name]]
     # Names are text from here on, though a frame made from an array has numbers for them.
     table |= {key: str(table[key]) for key in _ROLES if table.get(key) is not None}
+    table["columns"] = {str(name): kind for name, kind in dict(table.get("columns", {})).items()}
+    table["rows"] = list(table.get("rows", ()))
     table["drop"] = [str(name) for name in table.get("drop", ())]
     request = ModelRequest(fitted, baseline, parameters, Training(**training))
     _check(request)

@@ -142,6 +142,9 @@ def attribution_by_value(
     else:
         levels = _by_level(cells, pushes)
         shown = dict(sorted(levels[:_MAX_LEVELS], key=lambda level: -level[1].mean()))
+        if getattr(cells.dtype, "ordered", False):
+            in_order = _by_level(cells, pushes, commonest_first=False)
+            shown = {label: own for label, own in in_order if label in shown}
         sheet = Sheet(ax, 0.34 * len(shown) + 0.75)
         _swarm_by_level(sheet.ax, shown)
         number_axis(sheet.ax.xaxis, axis_title("Push on", units, 56))
@@ -207,14 +210,15 @@ def _swarm_keys(columns: list[pd.Series]) -> dict[str, Artist]:
 
 
 def _by_level(
-    cells: pd.Series, pushes: np.ndarray, width: int = 28
+    cells: pd.Series, pushes: np.ndarray, width: int = 28, commonest_first: bool = True
 ) -> list[tuple[str, np.ndarray]]:
-    """Each level's label and attributions, the commonest first. Empty cells are a level too."""
-    codes, levels = pd.factorize(cells)
+    """Each level's label and attributions. Empty cells are a level too."""
+    codes, levels = pd.factorize(cells, sort=not commonest_first)
     names = [f"{level:.12g}" if isinstance(level, float) else level for level in levels]
     labels = short_names([*names, "(empty)"], width)
     seen, counts = np.unique(codes, return_counts=True)
-    return [(labels[code], pushes[codes == code]) for code in seen[largest(counts, len(seen))]]
+    order = largest(counts, len(seen)) if commonest_first else np.argsort(seen < 0, kind="stable")
+    return [(labels[code], pushes[codes == code]) for code in seen[order]]
 
 
 def _name_extreme_levels(

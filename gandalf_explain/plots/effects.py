@@ -235,7 +235,10 @@ def _draw_levels(
 ) -> tuple[Sheet, dict[str, Artist], str]:
     leading = next(iter(panels.values()))
     levels = largest(effect.axis.rows, _MAX_LEVELS)
-    if as_bars := len(panels) == 1 and len(leading) <= 2:
+    as_bars = len(panels) == 1 and len(leading) <= 2
+    if effect.axis.ordered:
+        levels = np.sort(levels)
+    elif as_bars:
         levels = levels[largest(next(iter(leading.values())).values[levels], len(levels))]
     names = short_names(effect.axis.labels, 26)
     labels = [f"{names[at]} ({counted(int(effect.axis.rows[at]), 'row')})" for at in levels]

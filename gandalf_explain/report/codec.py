@@ -89,14 +89,18 @@ def _decode_flat(saved: Json) -> np.ndarray:
 def _encode_cells(cells: pd.Series | pd.Index) -> Json:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         levels = _encode_cells(cells.dtype.categories)
-        return {"dtype": "category", "levels": levels, "values": cells.array.codes.tolist()}
+        return {"dtype": "category", "levels": levels, "values": cells.array.codes.tolist()} | (
+            {"ordered": True} if cells.dtype.ordered else {}
+        )
     native = isinstance(cells.dtype, np.dtype)
     return _encode_flat(cells.to_numpy() if native else cells.to_numpy(dtype=object))
 
 
 def _decode_cells(saved: Json) -> Any:
     if saved["dtype"] == "category":
-        return pd.Categorical.from_codes(saved["values"], _decode_cells(saved["levels"]))
+        return pd.Categorical.from_codes(
+            saved["values"], _decode_cells(saved["levels"]), saved.get("ordered") is True
+        )
     return _decode_flat(saved)
 
 

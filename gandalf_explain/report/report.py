@@ -137,7 +137,9 @@ def _scores(results: Results) -> list[str]:
     scores = results.scores
     metrics = dict.fromkeys((scores.metric, "roc_auc", "log_loss", "mae"))
     heading = "".join(f"{model_label(model):>14}" for model in scores.models)
-    lines = [f"Scores on {scores.rows:,} held-out rows", f"  {'':<10}{heading}"]
+    target = results.data.target
+    scale = f", on the scale of {target.units}" if target.transform else ""
+    lines = [f"Scores on {scores.rows:,} held-out rows{scale}", f"  {'':<10}{heading}"]
     for metric in (metric for metric in metrics if metric in scores.metrics):
         values = (scores.interval(model, metric).value for model in scores.models)
         style = ".4g" if metric == "mae" else "z.4f"

@@ -145,7 +145,8 @@ class Results:
 
     def without_rows(self) -> "Results":
         """The same results with nothing that describes a single row."""
-        return replace(self, attribution_sample=None, row_explanations=())
+        checks = tuple(check.without_rows() for check in self.checks)
+        return replace(self, checks=checks, attribution_sample=None, row_explanations=())
 
     def ranked(self, ranking: str | None = None) -> pd.Series:
         """One ranking's importances, largest first; by default the primary model's main one."""

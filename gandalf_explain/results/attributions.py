@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain.core.errors import InputError
+from gandalf_explain.data.zones import without_zones
 
 PATHS = ("start", "gates", "candidate")
 
@@ -172,6 +173,9 @@ class Attributions:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return (np.array if copy else np.asarray)(self.values, dtype=dtype)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", without_zones(self.data))
+
     def magnitudes(self) -> np.ndarray:
         """|values| as rows × columns, averaged over classes."""
         return np.abs(self.values).mean(axis=2) if self.classes else np.abs(self.values)
@@ -239,6 +243,8 @@ def _column(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     texts = cells.astype(str).where(cells.notna(), "(missing)").to_numpy(dtype=object)
     if cells.dtype.kind != "M":
         # A gap gets a code too, or SHAP's scatter would leave its rows without a label or colour.
+        if getattr(cells.dtype, "ordered", False):
+            return cells.cat.codes.to_numpy(dtype=float), texts
         return pd.factorize(texts, sort=True)[0].astype(float), texts
     years = (1970 + (cells.dt.as_unit("us") - _EPOCH) / _YEAR).to_numpy(dtype=float)
     return years, np.array(list(map(_date, years, texts)), dtype=object)

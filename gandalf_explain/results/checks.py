@@ -1,6 +1,6 @@
 """What the checks, the verdict and the column tests conclude."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,8 @@ class Check:
         For the id `masks` it is the verdict's.
     title, lead : str
         The question that the check asks, and the words that open its warning.
+    about_rows : str
+        The end of `message`, where that names single rows.
     """
 
     id: str
@@ -26,6 +28,11 @@ class Check:
     columns: tuple[str, ...] = ()
     title: str = ""
     lead: str = ""
+    about_rows: str = ""
+
+    def without_rows(self) -> "Check":
+        """Return the same finding with nothing that describes a single row."""
+        return replace(self, message=self.message.removesuffix(self.about_rows), about_rows="")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ class Axis:
 
     `kind` is numeric, date or categorical. `points` are numbers in the column's own units, days
     since 1970, or 0, 1, 2... for levels. `labels` spells each point out for the reader.
+    Levels that are `ordered` stand in an order of their own.
     """
 
     column: str
@@ -19,6 +20,7 @@ class Axis:
     points: np.ndarray
     labels: tuple[str, ...]
     rows: np.ndarray
+    ordered: bool = False
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows, target_scale, with_class_weights
 from gandalf_explain.data.target import Target
-from gandalf_explain.gandalf.estimators import GandalfEstimator
+from gandalf_explain.gandalf.estimators import DATA_PARAMETERS, GandalfEstimator
 from gandalf_explain.gandalf.settings import training_plan
 from gandalf_explain.io.atomic import PathLike, check_writable, explaining_failure, write_bytes
 from gandalf_explain.model import Predictor, log_probabilities, predict_raw
@@ -130,9 +130,11 @@ class Objective:
     def fingerprint(self) -> str:
         """A hash of all that decides a trial's outcome, apart from its proposal."""
         parameters = self.estimator.get_params()
-        # The codebook holds what `columns` decided.
-        settings = {k: v for k, v in parameters.items() if k not in (*_WITHOUT_EFFECT, "columns")}
-        described = [__version__, self.seed, self.codebook.to_dict(), self.target.to_dict()]
+        # The codebook, the target and the rows hold what the parameters on the data decided.
+        settings = {
+            k: v for k, v in parameters.items() if k not in (*_WITHOUT_EFFECT, *DATA_PARAMETERS)
+        }
+        described = [__version__, self.seed, self.codebook.identity(), self.target.to_dict()]
         digest = hashlib.sha256(json.dumps([*described, repr(settings)], default=str).encode())
         for rows in (self.train, self.validation):
             for cells in (rows.values, rows.y, rows.weights):

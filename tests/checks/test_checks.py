@@ -42,7 +42,8 @@ def evidence(table=TABLE, truth=first_two, gandalf=None):
 def test_a_sound_run_gets_every_id_and_no_warning():
     checks = run_checks(evidence())
     assert [check.id for check in checks] == [
-        *("leak", "identifier", "repeated_rows", "imbalance", "overfitting", "baseline"),
+        *("leak", "identifier", "repeated_rows", "time_order", "drift", "missing_codes"),
+        *("skewed_target", "imbalance", "overfitting", "baseline"),
         *("convergence", "randomisation"),
     ]
     assert "Does GANDALF keep up with XGBoost?" in {check.title for check in checks}
@@ -55,7 +56,8 @@ def test_a_sound_run_gets_every_id_and_no_warning():
         ("record", SHUFFLED + 5_000, "warning"),
         ("storeID", SHUFFLED % 20, "warning"),
         ("line_no", SHUFFLED % 20, "warning"),
-        ("shop", [f"s{at % 100}" for at in SHUFFLED], "warning"),
+        ("shop", [f"s{at % 250}" for at in SHUFFLED], "warning"),
+        ("area", [f"s{at % 100}" for at in SHUFFLED], "ok"),
         ("paid", SHUFFLED % 20, "ok"),
         ("income", SHUFFLED**2, "ok"),
         ("glucose_no", SHUFFLED / 7, "ok"),

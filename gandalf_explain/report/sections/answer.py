@@ -63,6 +63,8 @@ def quality(results: Results) -> Answer:
         headline = "It accounts for none of the variation in rows that it never saw."
     against_guess = _class_lines(results) if target.is_classification else _error_lines(scores)
     lines = [*against_guess, *_against_others(scores)]
+    if target.transform:
+        lines.insert(0, f"All scores and effects are on the scale of {target.units}.")
     tone = "neutral" if results.has_signal else "bad"
     return Answer(tone, headline, [Point("neutral", line) for line in lines])
 

@@ -41,6 +41,11 @@ class ClassView:
 
 def scale_note(target: Target) -> str:
     """What the numbers on every effect's axis mean."""
+    if target.transform:
+        return (
+            f"Effects are in {target.units}: for values well above 1, +0.7 doubles "
+            f"{quoted(target.name)}, and −0.7 halves it."
+        )
     if not target.is_classification:
         return f"Effects are in the units of {quoted(target.name)}."
     if target.output_classes:

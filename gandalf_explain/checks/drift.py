@@ -1,0 +1,210 @@
+"""Held-out rows that come from another distribution than the training rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from torch import Tensor
+
+from gandalf_explain.checks.evidence import Evidence
+from gandalf_explain.core.errors import listed
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.samples import Rows
+from gandalf_explain.data.split import Sampling
+from gandalf_explain.data.target import Target
+from gandalf_explain.explainers.probing import cell_text, number_text, sample_rows
+from gandalf_explain.results.checks import Check
+from gandalf_explain.results.labels import model_label
+from gandalf_explain.results.scores import METRIC_LABELS
+
+FALSE_ALARMS = 0.01
+MIN_DISTANCE = 0.1
+MIN_ROWS = 10
+MAX_ROWS = 10_000
+MIN_EXPECTED_ROWS = 5
+MAX_LEVELS = 30
+MAX_DESCRIBED = 3
+MIN_FALL = 0.15
+
+
+@dataclass(frozen=True)
+class Shift:
+    """One way in which a column differs. `distance` is a share of the rows."""
+
+    column: str
+    distance: float
+    p_value: float
+    words: str
+
+
+def check_drift(evidence: Evidence) -> Check:
+    """Columns that moved or, failing those, a score that holds on validation rows only."""
+    model, sampling = evidence.model, evidence.sampling
+    check = compare_columns(
+        model.codebook, model.target, evidence.train, evidence.test, evidence.seed, sampling
+    )
+    if check.status != "ok" or sampling.kind not in ("time", "table") or not evidence.validation:
+        return check
+    if (before := evidence.validation_score()) is None:
+        return check
+    metric = evidence.scores.decision_metric
+    after = evidence.scores.interval(evidence.name, metric)
+    # About three standard errors of the difference, from the held-out rows' 95% interval.
+    margin = (
+        0.75
+        * (after.high - after.low)
+        * math.sqrt(1 + len(evidence.test) / len(evidence.validation))
+    )
+    if not (evidence.gap(before, after.value) >= MIN_FALL and abs(before - after.value) > margin):
+        return check
+    message = (
+        f"No column has moved, but {model_label(evidence.name)}'s {METRIC_LABELS[metric]} is "
+        f"{before:.3f} on validation rows and {after.value:.3f} on held-out rows. The target "
+        "seems to follow the columns in another way there, so the explanation may not hold for "
+        "them. Check that the target means the same, or train on rows like the held-out ones."
+    )
+    return Check("drift", "warning", message, (model.target.name,))
+
+
+def compare_columns(
+    codebook: Codebook, target: Target, train: Rows, test: Rows, seed: int, sampling: Sampling
+) -> Check:
+    """Columns, and the target, whose held-out cells differ beyond chance and by enough to matter.
+
+    The time of the split and dates that are all later differ by design, and are left out.
+    """
+    units = len(test) if sampling.test_groups is None else _effective_groups(sampling.test_groups)
+    if min(units, len(train)) < MIN_ROWS:
+        return Check("drift", "skipped", "There are too few held-out rows or groups to compare.")
+    # Rows of one group may be all alike, so each group counts as one row.
+    size = min(units, MAX_ROWS), min(len(train) * units / len(test), MAX_ROWS)
+    train, test = (sample_rows(rows, MAX_ROWS, seed) for rows in (train, test))
+    pair = _Samples(*size)
+    shifts = pair.of_target(target, _cells(train.y), _cells(test.y))
+    for at, (old, new) in enumerate(
+        zip(_cells(train.values).T, _cells(test.values).T, strict=True)
+    ):
+        column = codebook.schema.columns[at]
+        if (
+            column.used
+            and column.name != sampling.time
+            and not (column.kind == "date" and _later(old, new))
+        ):
+            shifts += pair.of_column(codebook, column.name, old, new)
+    limit = FALSE_ALARMS / len(shifts)
+    clear = [s for s in shifts if s.distance >= MIN_DISTANCE and s.p_value < limit]
+    if not clear:
+        return Check("drift", "ok", "No column differs clearly between training and held-out rows.")
+    largest: dict[str, str] = {}
+    for shift in sorted(clear, key=lambda shift: -shift.distance):
+        largest.setdefault(shift.column, f"{shift.column!r} ({shift.words})")
+    described, rest = list(largest.values())[:MAX_DESCRIBED], list(largest)[MAX_DESCRIBED:]
+    message = (
+        f"Held-out rows differ from training rows in {'; '.join(described)}"
+        f"{f'; and in {listed(rest)}' if rest else ''}. The scores then say how the models cope "
+        "with that change, and attributions include it. Check the units and spellings, or train "
+        "on rows like the held-out ones."
+    )
+    return Check("drift", "warning", message, tuple(largest))
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """Two-sample tests, given how many independent rows are held out and how many train."""
+
+    new: float
+    old: float
+
+    @property
+    def size(self) -> float:
+        return self.new * self.old / (self.new + self.old)
+
+    def of_target(self, target: Target, old: np.ndarray, new: np.ndarray) -> list[Shift]:
+        if target.is_classification:
+            return [self._levels(target.name, tuple(map(str, target.classes)), old, new)]
+        distance, p_value = self._numbers(old, new, self.size)
+        ranges = (" to ".join(map(number_text, _middle(target.decode(y)))) for y in (new, old))
+        return [Shift(target.name, distance, p_value, "mostly {}, against {}".format(*ranges))]
+
+    def of_column(
+        self, codebook: Codebook, name: str, old: np.ndarray, new: np.ndarray
+    ) -> list[Shift]:
+        gaps = np.isnan(old), np.isnan(new)
+        shifts = [self._share(name, "empty", gaps[0].mean(), gaps[1].mean())] * any(
+            map(np.any, gaps)
+        )
+        old, new = old[~gaps[0]], new[~gaps[1]]
+        if not len(old) or not len(new):
+            return shifts
+        known = _Samples(self.new * (1 - gaps[1].mean()), self.old * (1 - gaps[0].mean()))
+        if (levels := codebook.levels.get(name)) is not None:
+            counts = np.bincount(old.astype(int), minlength=len(levels) + 1)
+            # Good and Turing: new levels are as common as those that training has once.
+            usual, unseen = (counts == 1).sum() / len(old), (counts[new.astype(int)] == 0).mean()
+            if unseen > usual:
+                shifts.append(known._share(name, "new levels", usual, unseen))
+            return [*shifts, known._levels(name, (*levels, "a new level"), old, new)]
+        ranges = (" to ".join(cell_text(codebook, name, v) for v in _middle(x)) for x in (new, old))
+        words = "mostly {}, against {}".format(*ranges)
+        if len(values := np.union1d(old, new)) <= MAX_LEVELS:
+            labels = tuple(cell_text(codebook, name, value) for value in values)
+            words = known._levels(
+                name, labels, *(np.searchsorted(values, x) for x in (old, new))
+            ).words
+        return [*shifts, Shift(name, *self._numbers(old, new, known.size), words)]
+
+    @staticmethod
+    def _numbers(old: np.ndarray, new: np.ndarray, size: float) -> tuple[float, float]:
+        """Kolmogorov and Smirnov's distance and p-value."""
+        distance = float(stats.ks_2samp(old, new, method="asymp").statistic)
+        return distance, float(stats.kstwobign.sf(distance * math.sqrt(size)))
+
+    def _share(self, name: str, what: str, old: float, new: float) -> Shift:
+        parts = ((old, self.old), (new, self.new))
+        table = [[round(share * rows), round((1 - share) * rows)] for share, rows in parts]
+        words = f"{what} in {new:.0%} of the rows, against {old:.0%}"
+        return Shift(name, abs(new - old), float(stats.fisher_exact(table).pvalue), words)
+
+    def _levels(
+        self, name: str, levels: tuple[str, ...], old: np.ndarray, new: np.ndarray
+    ) -> Shift:
+        """Total variation and the χ² test, with the rare levels as one."""
+        before, after = (
+            np.bincount(x.astype(int), minlength=len(levels)) / len(x) for x in (old, new)
+        )
+        pooled = (before * self.old + after * self.new) / (self.old + self.new)
+        common = np.argsort(-pooled, kind="stable")[:MAX_LEVELS]
+        common = common[
+            (pooled[common] * min(self.old, self.new) >= MIN_EXPECTED_ROWS) & (before[common] > 0)
+        ]
+        if not len(common):
+            return Shift(name, 0.0, 1.0, "")
+        change = np.append((after - before)[common], -(after - before)[common].sum())
+        # A floor under the share of the rest keeps a few stray rows from deciding the test.
+        rest = max(1 - pooled[common].sum(), MIN_EXPECTED_ROWS / min(self.old, self.new))
+        statistic = self.size * (change**2 / np.append(pooled[common], rest)).sum()
+        most = common[np.abs(change[:-1]).argmax()]
+        words = f"{levels[most]!r} in {after[most]:.0%} of the rows, against {before[most]:.0%}"
+        return Shift(
+            name, np.abs(change).sum() / 2, float(stats.chi2.sf(statistic, len(common))), words
+        )
+
+
+def _cells(values: Tensor) -> np.ndarray:
+    return values.cpu().numpy()
+
+
+def _middle(cells: np.ndarray) -> np.ndarray:
+    return np.quantile(cells, [0.1, 0.9], method="inverted_cdf")
+
+
+def _later(old: np.ndarray, new: np.ndarray) -> bool:
+    return bool(np.fmin.reduce(new) >= np.fmax.reduce(old))
+
+
+def _effective_groups(groups: np.ndarray) -> float:
+    """Kish's effective number, which is smaller where groups are of unequal size."""
+    sizes = pd.Series(groups).value_counts().to_numpy()
+    return len(groups) ** 2 / ((sizes**2).sum() + len(groups) - sizes.sum())
