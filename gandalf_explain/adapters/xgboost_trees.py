@@ -109,7 +109,7 @@ def _feature_names(booster: xgboost.Booster, names: Sequence[str]) -> Sequence[s
 def stored_levels(booster: xgboost.Booster) -> dict[int, Any]:
     """XGBoost keeps the levels behind its codes from release 3.1 on."""
     found: dict[int, Any] = defaultdict(lambda: None)
-    if "c" in (booster.feature_types or ()) and hasattr(booster, "get_categories"):
+    if "c" in (booster.feature_types or ()):
         categories = booster.get_categories(export_to_arrow=True)
         if not categories.empty():
             found.update(enumerate(levels for _, levels in categories.to_arrow()))

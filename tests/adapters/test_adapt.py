@@ -18,7 +18,8 @@ from gandalf_explain.adapters import adapt, read_model_file
 from gandalf_explain.model import predict_raw
 from tests.adapters.models import SIGNAL, TARGETS, X, cat, fit, lgbm, one_hot, own_raw, xgb
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# LightGBM 4.6 warns of names that it made up itself for an array.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:X does not have .*, but LGBM")
 BOOSTERS = [xgb, lgbm, cat]
 NUMBERS = X[["net size", "visits", "member"]].fillna(0)
 AS_TEXT = X.astype({"shop": str, "grade": float, "visits": str})
@@ -180,7 +181,7 @@ def test_removal_curves_take_a_module_of_one_logit():
     module, y = nn.Linear(3, 1), TARGETS["two"]
     chosen = module(torch.tensor(NUMBERS.to_numpy(dtype=np.float32)))[:, 0] > 0
     curves = ablation_curves(module, NUMBERS, y, range(3), n_random=0)
-    assert curves.morf[0] == pytest.approx(accuracy_score(y, chosen))
+    assert curves.morf[0] == pytest.approx(accuracy_score(y, chosen.numpy()))
 
 
 FAULTS = {

@@ -16,9 +16,6 @@ from gandalf_explain.explainers.trees import tree_shap, xgboost_importance
 from gandalf_explain.model import log_probabilities, predict_raw
 
 pytestmark = pytest.mark.filterwarnings("error::gandalf_explain.GandalfWarning")
-stores_levels = pytest.mark.skipif(
-    not hasattr(xgboost.Booster, "get_categories"), reason="XGBoost records levels from 3.1 on"
-)
 
 rng = np.random.default_rng(0)
 NUMBERS = pd.DataFrame(rng.normal(size=(400, 3)), columns=list("abc"))
@@ -97,7 +94,6 @@ def test_the_models_own_mark_of_a_missing_cell(marker):
     assert_predicts(adopt(model, X, y), X, model.predict(X[["a", "c"]]))
 
 
-@stores_levels
 @pytest.mark.parametrize("options", [{}, {"max_cat_to_onehot": 20}, {"missing": 0}])
 @pytest.mark.parametrize(
     "levels",
@@ -111,7 +107,6 @@ def test_the_models_own_category_codes(levels, options):
     assert_predicts(adopt(model, reordered, BY_SHOP), reordered, model.predict(X))
 
 
-@stores_levels
 def test_a_level_that_neither_model_trained_on():
     X = NUMBERS.assign(shop=SHOP)
     X.loc[390:, "shop"] = "q"
@@ -119,7 +114,6 @@ def test_a_level_that_neither_model_trained_on():
     assert_predicts(adopt(model, X, BY_SHOP, known=slice(390)), X, model.predict(X))
 
 
-@stores_levels
 def test_a_level_that_only_the_baseline_knows_is_refused():
     X = NUMBERS.assign(shop=SHOP)
     model = regressor(enable_categorical=True, max_cat_to_onehot=20).fit(X, BY_SHOP)
@@ -127,13 +121,11 @@ def test_a_level_that_only_the_baseline_knows_is_refused():
         adopt(model, X, BY_SHOP, known=SHOP != "w")
 
 
-@stores_levels
 def test_levels_spelled_otherwise_than_in_training_are_refused():
     with pytest.raises(InputError, match="Spell levels as the baseline"):
         adopt(with_shop(SHOP), NUMBERS.assign(shop=SHOP.str.upper()), BY_SHOP)
 
 
-@stores_levels
 def test_levels_outside_ascii_are_exact_or_refused():
     X = NUMBERS.assign(shop=SHOP.cat.rename_categories(list("一二三四五六七")))
     model = with_shop(X.shop)
@@ -275,7 +267,6 @@ def test_what_cannot_be_reproduced_is_refused_by_name(cause):
         adopt(build(), X, y)
 
 
-@stores_levels
 @pytest.mark.parametrize("spelling", ["u ", "nan"])
 def test_levels_that_are_read_as_one_are_refused(spelling):
     shop = SHOP.cat.rename_categories({"w": spelling})
@@ -289,7 +280,6 @@ def test_rows_on_a_gpu_get_the_same_predictions():
     assert_predicts(adopt(model, X, BY_SHOP, device="cuda"), X, model.predict(X))
 
 
-@stores_levels
 def test_a_report_scores_the_users_model_and_ranking():
     X, y = NUMBERS.assign(shop=SHOP), np.where(BY_SHOP > 1, "yes", "no")
     model = classifier(enable_categorical=True).fit(X[:300], y[:300] == "yes")

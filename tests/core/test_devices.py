@@ -183,7 +183,10 @@ def test_on_macos_the_command_keeps_openmp_to_one_thread(platform, given, thread
     assert os.environ.get("OMP_NUM_THREADS") == threads
 
 
-@pytest.mark.parametrize(("name", "version"), [("xgboost", "3.1.0"), ("typer", "0.15.4")])
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [("xgboost", "3.1.0"), ("typer", "0.15.4"), ("charset-normalizer", "3.4.7")],
+)
 def test_releases_known_to_fail_cannot_be_installed(name, version):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     allowed = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
