@@ -109,6 +109,7 @@ def test_public_names_attributes_and_parameters_remain(objects):
                 broken = broken_calls(getattr(owner, name), promised)
                 faults += [f"{route}.{name}: {fault}" for fault in broken]
     assert faults == []
+    assert {"name", "X", "y", "sha256"} <= ge.PublicTable.__dataclass_fields__.keys()
 
 
 @pytest.mark.parametrize("function", ["explain", "read_table", "predict"])

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import shap
 import torch
 import xgboost
 from sklearn.metrics import r2_score
@@ -59,6 +58,7 @@ def test_it_equals_xgboosts_own_early_stopped_classifier():
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_tree_shap_equals_shaps_own(classes):
+    shap = pytest.importorskip("shap", "0.50")  # earlier ones cannot read XGBoost 3.1's models
     y = pd.qcut(Y, classes, labels=False) if classes else 1000 * Y + 5
     model = fit(X, y, rounds=8)
     theirs = shap.TreeExplainer(model.booster).shap_values(

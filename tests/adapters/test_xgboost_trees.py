@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import shap
 import torch
 import xgboost
 from sklearn.pipeline import make_pipeline
@@ -51,6 +50,7 @@ def assert_predicts(adopted, X, expected):
 
 
 def test_columns_are_found_by_name_and_unused_ones_get_zero():
+    shap = pytest.importorskip("shap", "0.50")  # earlier ones cannot read XGBoost 3.1's models
     theirs = NUMBERS[["c", "a"]]
     model = regressor().fit(theirs, SIGNAL)
     adopted = adopt(model, NUMBERS, SIGNAL)
