@@ -8,9 +8,11 @@ import hashlib
 import json
 import numbers
 import os
+import re
 import shutil
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -28,8 +30,16 @@ from gandalf_explain.io.atomic import PathLike, replacing, write_bytes
 
 OPENML = "https://www.openml.org"
 _TIMEOUT_SECONDS = 30
+_PAUSES_SECONDS = (0.5, 1.0, 2.0)  # before each new attempt
+# OpenML answers 412 to every error of its own, with one of these codes if the fault is the id's.
+_ID_FAULTS = {"111": "OpenML has no table {}. Check the id.", "112": "OpenML table {} is private."}
+_ERROR_CODE = re.compile(r'code(?:"\s*:\s*"?|>)(\d+)')
 _ENDINGS = (".csv.gz", ".csv", ".parquet", ".arff")
 _REMEDY = "Pass a folder that holds the table, or try again with a connection."
+
+
+class _PassingError(InputError):
+    """A failure of the server or the connection, which another attempt may not meet."""
 
 
 @dataclass(frozen=True)
@@ -190,18 +200,30 @@ def _cached(openml_id: int, folder: Path, server: str) -> tuple[Path, dict[str, 
             return path, description
     except (OSError, ValueError, KeyError, TypeError):
         pass
-    description = _describe(openml_id, server)
     progress.announce(f"Fetching OpenML table {openml_id}")
+    for pause in (*_PAUSES_SECONDS, None):
+        try:
+            description = _download(openml_id, path, server)
+            break
+        except _PassingError:
+            if pause is None:
+                raise
+            time.sleep(pause)
+    write_bytes(described, json.dumps(description).encode())
+    return path, description
+
+
+def _download(openml_id: int, path: Path, server: str) -> dict[str, Any]:
+    description = _describe(openml_id, server)
     with replacing(path) as temporary, temporary.open("wb") as file:
         with _fetching(description["url"], openml_id) as response:
             shutil.copyfileobj(response, file)
         file.flush()
         if _md5(temporary) != description["md5_checksum"]:
-            raise InputError(
+            raise _PassingError(
                 f"OpenML table {openml_id} arrived damaged: its checksum differs. {_REMEDY}"
             )
-    write_bytes(described, json.dumps(description).encode())
-    return path, description
+    return description
 
 
 def _describe(openml_id: int, server: str) -> dict[str, Any]:
@@ -211,7 +233,7 @@ def _describe(openml_id: int, server: str) -> dict[str, Any]:
         description = json.loads(answer)["data_set_description"]
         return {**description, **{key: str(description[key]) for key in ("url", "md5_checksum")}}
     except (ValueError, KeyError, TypeError):
-        raise InputError(
+        raise _PassingError(
             f"{server} did not answer as OpenML does, but with {answer[:40]!r}. {_REMEDY}"
         ) from None
 
@@ -224,15 +246,28 @@ def _fetching(url: str, openml_id: int) -> Iterator[Any]:
         with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             yield response
     except HTTPError as error:
-        error.close()
-        if error.code in (404, 412):
-            raise InputError(f"OpenML has no table {openml_id}. Check the id.") from None
-        raise InputError(f"OpenML refused table {openml_id} ({error}). {_REMEDY}") from None
+        raise _refusal(error, openml_id) from None
     except (OSError, HTTPException) as error:
-        raise InputError(
+        raise _PassingError(
             f"Table {openml_id} is not in the cache and could not be fetched from "
             f"{urlsplit(url).netloc} ({error}). This machine may be offline. {_REMEDY}"
         ) from None
+
+
+def _refusal(error: HTTPError, openml_id: int) -> InputError:
+    code = ""
+    with error, suppress(OSError, HTTPException):
+        if found := _ERROR_CODE.search(error.read(4096).decode(errors="replace")):
+            code = found[1]
+    if error.code == 412 and code in _ID_FAULTS:
+        return InputError(_ID_FAULTS[code].format(openml_id))
+    cause = "The server may be overloaded or down."
+    if error.code == 412 and not code:
+        cause = f"Either it is failing, or it has no table {openml_id}."
+    return _PassingError(
+        f"OpenML refused table {openml_id} ({error}{code and f', code {code}'}). {cause} "
+        "Try again later, or pass a folder that holds the table."
+    )
 
 
 def _names(description: dict[str, Any], key: str) -> list[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from gandalf_explain.core.errors import InputError
+from gandalf_explain.data import public
 from gandalf_explain.data.public import load_public
 
 ARFF = b"""@relation tiny
@@ -26,6 +27,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         status, body = self.server.pages.get(self.path, (412, b"{}"))
+        if passing := self.server.passing.get(self.path):
+            status, body = passing.pop()
         self.send_response(status)
         self.end_headers()
         self.wfile.write(body)
@@ -41,6 +44,7 @@ class OpenML(HTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.cache = f"http://127.0.0.1:{self.server_port}", cache
         self.requests, self.pages = [], {"/file": (200, ARFF)}
+        self.passing = {}
         self.describe()
 
     def describe(self, **changes):
@@ -64,6 +68,7 @@ class OpenML(HTTPServer):
 @pytest.fixture
 def openml(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(public, "_PAUSES_SECONDS", (0, 0, 0))
     with OpenML(tmp_path / "cache") as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -118,6 +123,32 @@ def test_a_failing_server_is_explained(openml, page, message):
     openml.pages["/api/v1/json/data/44122"] = page
     with pytest.raises(InputError, match=message):
         openml.load()
+
+
+BUSY = (412, b'{"error": {"code": "107", "message": "Database connection error"}}')
+BUSY_IN_XML = (412, b"<oml:error><oml:code>107</oml:code></oml:error>")
+
+
+@pytest.mark.parametrize("path", ["/api/v1/json/data/44122", "/file"])
+@pytest.mark.parametrize("failure", [BUSY, (404, b""), (503, b""), (429, b""), (200, b"cut")])
+def test_a_passing_failure_is_tried_again(openml, path, failure):
+    openml.passing[path] = [failure] * 3
+    assert len(openml.load().X) == 4
+
+
+@pytest.mark.parametrize("failure", [BUSY, BUSY_IN_XML, (404, b"")])
+def test_a_lasting_failure_of_the_server_is_not_blamed_on_the_id(openml, failure):
+    openml.pages["/api/v1/json/data/44122"] = failure
+    with pytest.raises(InputError, match=r"server may be overloaded or down\. Try again later"):
+        openml.load()
+    assert len(openml.requests) == 4
+
+
+def test_an_unknown_id_is_refused_at_once(openml):
+    openml.pages["/api/v1/json/data/44122"] = (412, b'{"error":{"code":"111"}}')
+    with pytest.raises(InputError, match=r"has no table 44122\. Check the id"):
+        openml.load()
+    assert len(openml.requests) == 1
 
 
 def test_only_web_addresses_are_followed(openml, tmp_path):
