@@ -16,7 +16,7 @@ _READ, _TYPE, _SPLIT, _MODEL = "Reading the file", "Columns", "Split and weights
 Names = list[str] | None
 
 Table = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="CSV, Excel, Parquet, Feather, JSON Lines or ARFF.")
+    Path, typer.Argument(metavar="TABLE", help="CSV, Excel, Parquet, JSON, ARFF, Stata, SAS, SPSS.")
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or report folder.")]
 Target = Annotated[str, _flag(None, "--target", "COLUMN", "The column to predict.")]

@@ -10,9 +10,9 @@ from gandalf_explain.core.errors import InputError, counted, warn
 from gandalf_explain.data.levels import in_own_order
 from gandalf_explain.data.missing import without_codes
 from gandalf_explain.data.zones import Times
-from gandalf_explain.io.cells import Cells, boolean_words, plain, read_booleans
+from gandalf_explain.io.cells import Cells, boolean_words, is_duration, plain, read_booleans
 from gandalf_explain.io.dates import dates_from_numbers, find_order, read_dates
-from gandalf_explain.io.numbers import read_clock, read_numbers
+from gandalf_explain.io.numbers import read_clock, read_numbers, unit_seconds
 
 Kind = Literal["numeric", "categorical", "boolean", "date", "identifier", "text", "constant"]
 Form = Literal["number", "clock", "date", "boolean", "level"]
@@ -70,6 +70,8 @@ def convert(source: pd.Series, column: Column, widen: bool = True) -> Any:
 
     Without `widen`, numbers that NumPy already holds stay as they are.
     """
+    if is_duration(source) and (seconds := unit_seconds(column.unit)):
+        source = plain(source) / seconds
     source = without_codes(plain(source), column.missing_values, column.decimal)
     if column.parsed_as == "level":
         levels = Cells.of(source).levels()
@@ -110,6 +112,8 @@ def parse_numbers(cells: Cells, column: Column) -> np.ndarray:
         clock = read_clock(cells)
         return np.where(np.isnan(clock), read_numbers(cells, column.decimal)[0], clock)
     numbers = read_numbers(cells, column.decimal, column.unit)[0]
+    if seconds := unit_seconds(column.unit):  # Among whole days, `1 day` or `3 days 12:00:00`.
+        return np.where(np.isnan(numbers), read_clock(cells) / seconds, numbers)
     if np.isnan(numbers[cells.meant]).all() and (words := boolean_words(cells)):
         truth = read_booleans(cells, words).set_categories(words).codes
         numbers[cells.codes[truth >= 0]] = truth[truth >= 0]

@@ -20,7 +20,14 @@ from gandalf_explain.data.columns import (
 from gandalf_explain.data.levels import natural_order
 from gandalf_explain.data.missing import code_text, suspected_codes, without_codes
 from gandalf_explain.data.zones import Times
-from gandalf_explain.io.cells import Cells, boolean_words, matching, plain, read_booleans
+from gandalf_explain.io.cells import (
+    Cells,
+    boolean_words,
+    is_duration,
+    matching,
+    plain,
+    read_booleans,
+)
 from gandalf_explain.io.dates import (
     DATE_ORDERS,
     date_like,
@@ -28,12 +35,13 @@ from gandalf_explain.io.dates import (
     find_order,
     read_dates,
 )
+from gandalf_explain.io.header import UNNAMED
 from gandalf_explain.io.limits import MAX_LEVELS, check_levels
 from gandalf_explain.io.numbers import (
     currencies,
     holds_codes,
+    holds_durations,
     percentages,
-    read_clock,
     read_numbers,
     shared_unit,
 )
@@ -47,7 +55,9 @@ _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<!to.)(date|datum|fecha)(?![a-z]))|[a-
 _DATE_NOTATIONS = {
     (19e6, 22e6): "year, month and day",
     (32_000, 55_000): "a spreadsheet's day numbers",
+    (6e11, 2.6e12): "Unix milliseconds",
 }
+_SECONDS = "Times or durations, read as seconds."
 _KEEP = "--keep uses it."
 _MIN_DISTINCT = 20
 _MIN_COUNTED_ROWS = 100
@@ -66,6 +76,8 @@ def infer_column(
     """
     cleaned = without_codes(source, codes, locale.decimal)
     column = replace(_infer(cleaned, wish, locale), missing_values=codes)
+    if column.parsed_as == "number" and is_duration(source):  # A later file has them as text.
+        column = _noted(replace(column, form="clock"), _SECONDS)
     if cleaned is source:
         return column
     cells = counted(int(source.count() - cleaned.count()), "cell")
@@ -223,8 +235,8 @@ def _other_notation(column: Column, cells: Cells, locale: Locale) -> Column:
     if unit := shared_unit(cells):
         decimal = read_numbers(cells, locale.decimal, unit)[1]
         return replace(column, unit=unit, decimal=decimal, note=f"Numbers in {unit!r}.")
-    if not np.isnan(read_clock(cells)).all():
-        return replace(column, form="clock", note="Hours and minutes, read as seconds.")
+    if holds_durations(cells):
+        return replace(column, form="clock", note=_SECONDS)
     return column
 
 
@@ -294,7 +306,8 @@ def numbers_identify(name: str, numbers: np.ndarray) -> bool:
         return False
     if (numbers % 1 != 0).any() or len(pd.unique(numbers)) < 0.95 * len(numbers):
         return False
-    return named_as_id(name) or bool(np.ptp(numbers) < 2 * len(numbers))
+    # A sample of a frame's rows keeps their numbers, which pandas writes without a name.
+    return named_as_id(name) or name == f"{UNNAMED}0" or bool(np.ptp(numbers) < 2 * len(numbers))
 
 
 def counts_rows(numbers: np.ndarray) -> bool:

@@ -46,7 +46,7 @@ def read_table(
     kinds: Mapping[str, str] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Read CSV, a workbook, Parquet, Feather, JSON Lines or ARFF as a typed DataFrame.
+    """Read CSV, a workbook, Parquet, Feather, JSON, ARFF, Stata, SAS or SPSS as a typed table.
 
     Parameters
     ----------

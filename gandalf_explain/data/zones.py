@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gandalf_explain.core.errors import warn
 from gandalf_explain.io.cells import Cells, matching
-from gandalf_explain.io.dates import NO_DATE, naive, read_dates
+from gandalf_explain.io.dates import NO_DATE, naive, read_dates, usual_form
 
 _OFFSET = r"(?i)(:\d\d(?:[.,]\d+)?(?: ?[ap]m)?) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?)$"
 # Many zones share their offsets, and these have the names that people know.
@@ -37,9 +37,10 @@ class Times:
     @classmethod
     def written(cls, cells: Cells, dates: np.ndarray, order: str | None) -> "Times":
         """From the `dates` read from each text, in which those with an offset are UTC."""
-        clock, zoned = dates, matching(cells.text, _OFFSET) & ~np.isnat(dates)
+        text = usual_form(cells.text)
+        clock, zoned = dates, matching(text, _OFFSET) & ~np.isnat(dates)
         if zoned.any():
-            bare = replace(cells, text=pc.replace_substring_regex(cells.text, _OFFSET, r"\1"))
+            bare = replace(cells, text=pc.replace_substring_regex(text, _OFFSET, r"\1"))
             clock = np.where(zoned, read_dates(bare, order), dates)
         utc = np.where(zoned, dates, NO_DATE)
         return cls(cells.spread(clock, NO_DATE), cells.spread(utc, NO_DATE))

@@ -106,6 +106,12 @@ def among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:
     return pc.is_in(text, pa.array(words, text.type)).to_numpy(zero_copy_only=False)
 
 
+def is_duration(column: pd.Series) -> bool:
+    return column.dtype.kind == "m" or (
+        pd.api.types.is_object_dtype(column) and pd.api.types.infer_dtype(column) == "timedelta"
+    )
+
+
 def plain(column: pd.Series) -> pd.Series:
     """The column with sparse, period, duration and Arrow-only types replaced by ordinary ones."""
     dtype = column.dtype

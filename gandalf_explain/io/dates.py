@@ -25,14 +25,45 @@ _NAMED = (
     rf"(?i)^(?:[a-z]{{3,9}},? )?(?:(?:{_DAY}[-/ ]?{_MONTH}|{_MONTH}[-/ ]{_DAY}),?[-/ ]?{_YEAR}"
     rf"|{_MONTH}[-/ ]\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}){_TIME}"
 )
+_CLOCK = r"\d\d:\d\d:\d\d"
+_DATE = r"\d{4}-\d\d-\d\d"
+# What other tools write, and a form of it that the patterns above know.
+_TOOLS = (
+    *((rf"^([12]\d{{3}})[- ]?q{n + 1}$", rf"\1-{3 * n + 1}-01") for n in range(4)),
+    *((rf"^q{n + 1}[- /]([12]\d{{3}})$", rf"\1-{3 * n + 1}-01") for n in range(4)),
+    (r"^([12]\d{3})m(0?[1-9]|1[0-2])$", r"\1-\2-01"),  # Stata's and Eurostat's months
+    (rf"^(\d{{4}})[- ]({_MONTH})$", r"\2 \1"),  # R's months
+    (rf"^({_DATE})/{_DATE}$", r"\1"),  # pandas' weeks
+    (r"^([12]\d{3})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)(Z?)$", r"\1-\2-\3 \4:\5:\6\7"),
+    (rf"^({_DATE})[-_ ](\d\d)[-.](\d\d)[-.](\d\d(?:\.\d+)?)$", r"\1 \2:\3:\4"),  # Db2
+    (rf"^(\d\d-{_MONTH}-\d+ \d\d)\.(\d\d)\.(\d\d)", r"\1:\2:\3"),  # Oracle
+    (rf"^(\d\d/?{_MONTH}/?\d+|{_DATE})[:_]({_CLOCK})", r"\1 \2"),  # SAS, web logs
+    (rf"^\w+ ({_MONTH}) +(\d\d?) ({_CLOCK}(?: UTC| GMT| [-+]\d+)?) (\d{{4}})$", r"\2 \1 \4 \3"),
+    (rf"^\w+ ({_MONTH} \d\d \d{{4}} {_CLOCK}) GMT([-+]\d{{4}}).*", r"\1 \2"),  # JavaScript
+    (rf"^({_DATE}T[^[]+)\[[\w/]+\]$", r"\1"),  # Java
+)
+_ANY_TOOL = "(?i)" + "|".join(f"(?:{pattern})" for pattern, _ in _TOOLS)
 _ISO = r"^[12]\d{3}-(?:0?[1-9]|1[0-2])-"
 _ORDERED = {"dmy": r"\3-\2-\1\4", "mdy": r"\3-\1-\2\4", "ymd": r"\1-\2-\3\4"}
 _EXCEL_EPOCH_DAYS = 25_569
 
 
 def date_like(text: pa.Array) -> np.ndarray:
-    patterns = (_YEAR_FIRST, _YEAR_LAST, _NAMED, *(pattern for pattern, _ in _MONTHS_ONLY))
+    patterns = (
+        _YEAR_FIRST,
+        _YEAR_LAST,
+        _NAMED,
+        _ANY_TOOL,
+        *(pattern for pattern, _ in _MONTHS_ONLY),
+    )
     return matching(text, "|".join(f"(?:{p})" for p in patterns)) & ~matching(text, _VERSION)
+
+
+def usual_form(text: pa.Array) -> pa.Array:
+    """The texts, with quarters and other tools' timestamps rewritten as people write dates."""
+    for pattern, replacement in _TOOLS if matching(text, _ANY_TOOL).any() else ():
+        text = pc.replace_substring_regex(text, f"(?i){pattern}", replacement)
+    return text
 
 
 def shown_orders(text: pa.Array) -> dict[str, np.ndarray]:
@@ -63,7 +94,7 @@ def find_order(cells: Cells, usual: str | None) -> str | None:
 def read_dates(cells: Cells, order: str | None) -> np.ndarray:
     """A naive timestamp or NaT for each text. Times with an offset become UTC."""
     _check_order(cells, order)
-    text = pc.if_else(pa.array(date_like(cells.text)), cells.text, None)
+    text = usual_form(pc.if_else(pa.array(date_like(cells.text)), cells.text, None))
     named = matching(text, _NAMED)
     text = _as_iso(text, order or "dmy")
     iso = matching(text, _ISO)

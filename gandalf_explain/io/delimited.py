@@ -1,24 +1,30 @@
-"""CSV and its relatives."""
+"""CSV and its relatives, read in blocks.
+
+Arrow parses a regular block, and Python's `csv` any other: Arrow cannot fill a short row, and
+pandas fills it without a word.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
-from gandalf_explain.core.errors import counted
+from gandalf_explain.core.errors import InputError, counted, listed
 from gandalf_explain.io.cells import BLANKS, MISSING_WORDS, among, matching
 from gandalf_explain.io.dialect import (
     Dialect,
+    OpenQuoteError,
     find_dialect,
     open_text,
     read_lines,
-    text_blocks,
     usual_width,
 )
 from gandalf_explain.io.header import (
@@ -28,6 +34,7 @@ from gandalf_explain.io.header import (
     Row,
     find_header,
     footer_rows,
+    is_remark,
     without_filler,
     without_unnamed_blanks,
 )
@@ -35,6 +42,10 @@ from gandalf_explain.io.limits import MAX_CELL_BYTES, check_cell, check_cells, c
 from gandalf_explain.io.numbers import UNSETTLED
 from gandalf_explain.io.options import Locale, Reading, unshown_decimal
 
+BLOCK_CHARACTERS = 2**23
+_CHARACTERS_PER_COLUMN = 2**14
+# Arrow reserves addresses for the whole block once a column, which a memory cap counts.
+_MAX_RESERVED_BYTES = 2**30
 _SAMPLED_CHARACTERS = 2**20
 _SAMPLED_CELLS = 50_000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"\n])"?\n')
@@ -86,13 +97,20 @@ def _find_layout(path: Path, reading: Reading) -> _Layout:
     header = find_header(rows, reading)
     data = [row for row in rows if row.number >= header.data_start]
     header = _with_row_names(header, data, dialect, sample)
+    if reading.every_row:
+        header = _with_empty_first_rows(header, sample, first, dialect)
     names = header.names(len(header.labels))
     reading.locale = _habits(data[: max(2, _SAMPLED_CELLS // len(names))], len(names), dialect)
     return _Layout(dialect, header, names)
 
 
 def _with_row_names(header: Header, data: list[Row], dialect: Dialect, sample: str) -> Header:
-    """R writes no name above its row names, so that its header is one cell short."""
+    """R writes no name above its row names, so that its header is one cell short.
+
+    NumPy's is one too long, for the # that it starts with.
+    """
+    if header.labels[0] == "#" and usual_width(data) == len(header.labels) - 1:
+        return Header(header.labels[1:], header.data_start)
     longer = all(len(row.cells) == len(header.labels) + 1 for row in data)
     distinct = len({row.cells[0] for row in data}) == len(data)
     # Unquoted decimal commas lengthen rows too, and must be refused.
@@ -100,6 +118,13 @@ def _with_row_names(header: Header, data: list[Row], dialect: Dialect, sample: s
     if longer and distinct and trusted and any(row.cells[-1] for row in data):
         return Header(["", *header.labels], header.data_start)
     return header
+
+
+def _with_empty_first_rows(header: Header, sample: str, first: int, dialect: Dialect) -> Header:
+    above = sample.removesuffix("\n").split("\n")[: header.data_start - first]
+    while above and not above[-1].strip(f" {dialect.separator}{dialect.quote}"):
+        above.pop()
+    return Header(header.labels, first + len(above))
 
 
 def _habits(data: list[Row], width: int, dialect: Dialect) -> Locale:
@@ -116,8 +141,8 @@ def _blocks(path: Path, layout: _Layout, reading: Reading) -> Iterator[pa.Table]
         start = layout.header.data_start
         for _ in islice(file, start - 1):
             pass
-        for lines in text_blocks(file, start, layout.dialect, layout.names, reading):
-            block = without_filler(lines, list(layout.header.labels))
+        for lines in _text_blocks(file, start, layout.dialect, layout.names, reading):
+            block = without_filler(lines, list(layout.header.labels), reading)
             left_out += lines.num_rows - block.num_rows
             if waiting is None or min(waiting.num_rows, block.num_rows) <= MAX_FOOTER_ROWS:
                 waiting = block if waiting is None else pa.concat_tables([waiting, block])
@@ -128,6 +153,87 @@ def _blocks(path: Path, layout: _Layout, reading: Reading) -> Iterator[pa.Table]
         reading.note(f"Left out: {counted(left_out, 'row')}, empty or repeating the header.")
     if waiting is not None and waiting.num_rows:
         yield waiting.slice(0, waiting.num_rows - footer_rows(waiting.to_pandas(), reading))
+
+
+def _text_blocks(
+    file: TextIO, line: int, dialect: Dialect, names: list[str], reading: Reading
+) -> Iterator[pa.Table]:
+    """Blocks from the file's position, which is the start of `line`."""
+    size = min(4 * BLOCK_CHARACTERS, max(BLOCK_CHARACTERS, len(names) * _CHARACTERS_PER_COLUMN))
+    text = read_lines(file, size)
+    while text:
+        try:
+            block = _parse(dialect.plain(text), line, dialect, names, reading)
+        except OpenQuoteError:
+            if not (more := read_lines(file, MAX_CELL_BYTES)):
+                raise
+            text += more
+            continue
+        yield block
+        line += text.count("\n")
+        text = read_lines(file, size)
+
+
+def _parse(text: str, line: int, dialect: Dialect, names: list[str], reading: Reading) -> pa.Table:
+    quoted = dialect.quote in text
+    unpaired = bool(dialect.escape) or (quoted and text.count(dialect.quote) % 2 == 1)
+    padded = dialect.separator == " " or (
+        quoted and f" {dialect.quote}" in text and _pads(text, dialect)
+    )
+    too_wide = len(names) * len(text) > _MAX_RESERVED_BYTES
+    gaps = len(names) == 1 and reading.every_row  # Arrow skips them as empty lines.
+    if not (unpaired or padded or too_wide or gaps) and dialect.separator.isascii():
+        try:
+            return _parse_regular(text.encode(), dialect, names)
+        except pa.ArrowInvalid:
+            pass
+    records = dialect.records(text, line, strict=unpaired)
+    rows = [row for at, cells in records if (row := _fitted(at, cells, len(names), reading))]
+    columns = zip(*rows, strict=True) if rows else [()] * len(names)
+    return pa.table([pa.array(cells, pa.string()) for cells in columns], names=names)
+
+
+def _pads(text: str, dialect: Dialect) -> bool:
+    """Whether a space stands between a separator and an opening quote, which Arrow misreads."""
+    return any(f"{mark} {dialect.quote}" in text for mark in (dialect.separator, " ", "\n")) or (
+        text.startswith(f" {dialect.quote}")
+    )
+
+
+def _parse_regular(content: bytes, dialect: Dialect, names: list[str]) -> pa.Table:
+    return arrow_csv.read_csv(
+        pa.BufferReader(content),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=dialect.separator, quote_char=dialect.quote, newlines_in_values=True
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+
+
+def _fitted(line: int, cells: list[str], width: int, reading: Reading) -> list[str] | None:
+    """The cells of a row at the table's width, or None for a line that is not a row."""
+    if len(cells) == width:
+        return cells
+    if not (filled := [cell for cell in cells if cell.strip()]):
+        return [""] * width if reading.every_row and (width == 1 or len(cells) > 1) else None
+    if any(cell.strip() for cell in cells[width:]):
+        raise InputError(
+            f"Line {line:,} has {len(cells):,} cells ({listed((c[:40] for c in filled), 4)}), but "
+            f"the header has {width:,}. Put quotes around cells that hold the separator, or "
+            "check --separator and --header-row."
+        )
+    if len(cells) == 1 and (is_remark(filled) or (width > 2 and not reading.every_row)):
+        _note_once(reading, "Lines with no separator were left out", line)
+        return None
+    if len(cells) < width:
+        _note_once(reading, "Rows with too few cells were filled with missing ones", line)
+    return [*cells, *[""] * (width - len(cells))][:width]
+
+
+def _note_once(reading: Reading, what: str, line: int) -> None:
+    if not any(note.startswith(what) for note in reading.notes):
+        reading.note(f"{what}; the first is line {line:,}.")
 
 
 def _converted(

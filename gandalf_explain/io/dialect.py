@@ -1,27 +1,25 @@
-"""How a text file encodes, separates and quotes its cells, and its rows as blocks of text.
+"""How a text file encodes, separates and quotes its cells.
 
-charset-normalizer names the encoding. Arrow parses a regular block, and Python's `csv` any other:
-Arrow cannot fill a short row, and pandas fills it without a word. `csv.Sniffer`, which pandas uses,
-is misled by titles and decimal commas and never reports a tie, so the separator is chosen here.
+charset-normalizer names the encoding. The separator is chosen here, since `csv.Sniffer`, which
+pandas uses, is misled by titles and decimal commas and never reports a tie.
 """
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TextIO
 
-import pyarrow as pa
+import numpy as np
 from charset_normalizer import from_bytes
-from pyarrow import csv as arrow_csv
 
 from gandalf_explain.core.errors import InputError, listed
-from gandalf_explain.io.header import Row, is_value
+from gandalf_explain.io.header import Row, is_remark, is_value
 from gandalf_explain.io.limits import CHUNK_BYTES, MAX_CELL_BYTES, check_cell
 from gandalf_explain.io.options import Reading
 
@@ -32,16 +30,30 @@ _ENCODINGS = [
 ]
 _CONTROLS = re.compile(r"[\x01-\x08\x0e-\x19]")
 _SEPARATORS = ",;\t|"
+_RARE_SEPARATORS = ":~^"
+_UNIT_SEPARATOR = "\x1f"
 _ANY_SEPARATOR = re.compile(r"[;\t|\"]|,(?! )")
 _ESCAPED_QUOTE = re.compile(r'\\"[^,;\t|\n"]')
 _SINGLE_QUOTED = re.compile(r"'[^'\n]*'([,;\t| ]+'[^'\n]*')+\s*\n")
 _JUDGED_ROWS = 100
 _JUDGED_CELLS = 30
-BLOCK_CHARACTERS = 2**23
+_ALIGNED_ROWS = 5000
+_ALIGNED_WIDTH = 5000
 _LONGEST_LINE = 16 * MAX_CELL_BYTES
-_CHARACTERS_PER_COLUMN = 2**14
-# Arrow reserves addresses for the whole block once a column, which a memory cap counts.
-_MAX_RESERVED_BYTES = 2**30
+
+_Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
+# What SQL clients, Polars and Markdown draw around the cells.
+_RULE = r"(?m)^(?=.*[-=─═]{3})[-=+:| \u2500-\u257f]+$"
+_FRAME = (("[│┆]", "|"), (_RULE, ""))
+_SIDES = (r"(?m)^\|(.*)\|$", r"\1")
+_RUNS = (("\t", " "), (r"(?m)(?<! ) +$", ""))
+_WIDE_GAPS = ((r"(?m)^[ \t]+|(?<![ \t])[ \t]+$", ""), (r"[ \t]{2,}|\t", _UNIT_SEPARATOR))
+_FORMULA_TEXT = r'(?<![^,;\t\n])(?:="([^"\n]*)"|"=""([^"\n]*)""")(?![^,;\t\n])'
+_R_MISSING = r'("[^"]*")|(?<![^,;\s])NA(?![^,;\s])'
+_R_WORDS = re.compile(r'"[^"]*"|NA|NaN|Inf|TRUE|FALSE|\de')
+_NUMBER = r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?"
+_SEVERAL_CELLS = re.compile(rf"\S(?:  |\t)[ \t]*\S|^{_NUMBER}(?: {_NUMBER})+$")
+_THOUSANDS = re.compile(r"-?\d{1,3}(?: \d{3})+(?:[.,]\d+)?")
 
 
 def open_text(path: Path, reading: Reading) -> TextIO:
@@ -96,9 +108,38 @@ class OpenQuoteError(InputError):
 
 @dataclass(frozen=True)
 class Dialect:
+    """`rewrites` and `cuts` turn what a tool has printed into plain separated text.
+
+    `rewrites` are regular expressions with their replacements, and `cuts` the positions between
+    aligned columns. Without `padded`, each space separates, so that two enclose an empty cell.
+    """
+
     separator: str
     quote: str = '"'
     escape: str | None = None
+    padded: bool = True
+    rewrites: tuple[_Rewrite, ...] = ()
+    cuts: tuple[int, ...] = ()
+
+    def rewriting(self, *rewrites: _Rewrite) -> "Dialect":
+        return replace(self, rewrites=(*self.rewrites, *rewrites))
+
+    def plain(self, text: str) -> str:
+        """The text as `records` takes it, with as many lines."""
+        for pattern, replacement in self.rewrites:
+            text = re.sub(pattern, replacement, text)
+        return "\n".join(map(self._cut, text.split("\n"))) if self.cuts else text
+
+    def _cut(self, line: str) -> str:
+        if not any(line[at : at + 1].strip() for at in self.cuts):
+            cells = (line[start:end].strip() for start, end in pairwise((0, *self.cuts, None)))
+            return self.separator.join(cells) if line.strip() else ""
+        if _SEVERAL_CELLS.search(line.strip()):
+            raise InputError(
+                f"The line {line.strip()[:60]!r} does not keep to the columns of the others. "
+                "Align it, or export the table as CSV."
+            )
+        return line  # A title or a remark.
 
     def records(
         self, text: str, first_line: int = 1, *, strict: bool = False, most: int | None = None
@@ -109,7 +150,7 @@ class Dialect:
             delimiter=self.separator,
             quotechar=self.quote,
             escapechar=self.escape,
-            skipinitialspace=True,
+            skipinitialspace=self.padded,
             strict=strict,
         )
         records, line = [], first_line
@@ -123,7 +164,7 @@ class Dialect:
         return records
 
     def rows(self, text: str, most: int, first_line: int = 1) -> list[Row]:
-        records = self.records(text, first_line, most=most)
+        records = self.records(self.plain(text), first_line, most=most)
         rows = (Row(line, [cell.strip() for cell in cells]) for line, cells in records)
         return [row for row in rows if row.filled]
 
@@ -148,15 +189,63 @@ def _explained(error: csv.Error, line: int) -> InputError:
 
 
 def find_dialect(sample: str, separator: str | None) -> Dialect:
-    quote = "'" if _SINGLE_QUOTED.match(sample) and separator != "'" else '"'
-    escaped = _ESCAPED_QUOTE.search(sample)
-    plain = Dialect(separator or ",", quote, "\\" if escaped and separator != "\\" else None)
+    plain = _quoting(sample, separator)
+    if separator == " ":
+        return _by_blanks(plain, sample) or plain.rewriting(*_RUNS)
     if separator is not None:
         return plain
-    present = [replace(plain, separator=mark) for mark in _SEPARATORS if mark in sample]
+    marked = _by_marks(plain, sample)
+    rows = (marked or plain).rows(sample, _JUDGED_ROWS)
+    if (marked is None or marked.separator == "\t") and _is_crowded(rows):
+        if found := _by_blanks(plain, sample):
+            return found
+        raise InputError(
+            f"Line {rows[-1].number:,} ({listed((cell[:40] for cell in rows[-1].filled), 3)}) has "
+            "values apart by spaces, but the rows do not split evenly there. Name the separator "
+            "with --separator, or export the table as CSV."
+        )
+    if marked is None:
+        return _by_blanks(plain, sample) or _by_rare_marks(plain, sample) or plain
+    return marked if _is_even(rows) else _despite(marked.separator, plain, sample) or marked
+
+
+def _despite(mark: str, plain: Dialect, sample: str) -> Dialect | None:
+    """Marks that leave the rows uneven may be tabs that only align, or commas inside cells."""
+    if mark == "\t":
+        return gaps if _splits(gaps := plain.rewriting(*_WIDE_GAPS), sample) else None
+    spaced = _by_blanks(plain, sample)
+    rows = spaced.rows(sample, _JUDGED_ROWS) if spaced else []
+    if not _is_even(rows) or any(mark in name for name in rows[0].cells):
+        return None
+    marked = (cell for row in rows for cell in row.cells if mark in cell)
+    return spaced if all(is_value(cell) or " " in cell for cell in marked) else None
+
+
+def _quoting(sample: str, separator: str | None) -> Dialect:
+    """A dialect with all but its separator, without which a line is one cell."""
+    quote = "'" if _SINGLE_QUOTED.match(sample) and separator != "'" else '"'
+    dialect = Dialect(separator or _UNIT_SEPARATOR, quote)
+    start = "\n".join(sample.split("\n", _JUDGED_ROWS)[:_JUDGED_ROWS])
+    if _ESCAPED_QUOTE.search(sample) and separator != "\\":
+        dialect = replace(dialect, escape="\\").rewriting((r"(?<![^,;\t|\n])\\N\b", ""))
+    if re.search(_RULE, "\n".join(start.split("\n")[:6])):
+        dialect = dialect.rewriting(*_FRAME)
+        if re.match(r"[^|]*^\|", dialect.plain(start), re.MULTILINE):
+            dialect = dialect.rewriting(_SIDES)
+    if re.search(_FORMULA_TEXT, start):  # How exports keep Excel from dropping leading zeros.
+        dialect = dialect.rewriting((_FORMULA_TEXT, r'"\1\2"'))
+    # R quotes all text, so its bare NA is a gap and not North America.
+    if start.startswith('"') and not any(map(str.isalpha, _R_WORDS.sub("", start))):
+        dialect = dialect.rewriting((_R_MISSING, lambda found: found[1] or "NaN"))
+    return dialect
+
+
+def _by_marks(plain: Dialect, sample: str) -> Dialect | None:
+    text = plain.plain(sample)
+    present = [replace(plain, separator=mark) for mark in _SEPARATORS if mark in text]
     ranked = sorted(((_fit(d, sample), d) for d in present), key=lambda pair: -pair[0])
     if not ranked or ranked[0][0] == 0:
-        return _without_marks(plain, sample)
+        return None
     if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
         first, second = (dialect.separator for _, dialect in ranked[:2])
         raise InputError(
@@ -199,15 +288,92 @@ def _is_one_column(rows: list[Row], split: list[Row], dialect: Dialect) -> bool:
     return len(rows[0].cells) == 1 and (numbers or late)
 
 
-def _without_marks(plain: Dialect, sample: str) -> Dialect:
-    """Spaces if they give even rows with numbers in them, or else a single column."""
+def _by_rare_marks(plain: Dialect, sample: str) -> Dialect | None:
+    if re.match(r".*\d:\d\d(?!\d)", sample):  # One column of times.
+        return None
+    dialects = (replace(plain, separator=mark) for mark in _RARE_SEPARATORS if mark in sample)
+    return next((dialect for dialect in dialects if _splits(dialect, sample)), None)
+
+
+def _by_spaces(plain: Dialect, sample: str) -> Dialect | None:
     spaced = replace(plain, separator=" ")
-    rows = spaced.rows(sample, _JUDGED_ROWS)
-    widths = {len(row.filled) for row in rows[len(rows) // 2 :]}
-    even = len(widths) == 1 and widths != {1} and len(rows[-1].filled) - len(rows[0].filled) < 2
-    if even and len(rows[0].filled) > 1 and any(map(is_value, rows[-1].filled)):
+    dialects = spaced.rewriting(*_RUNS), replace(spaced, padded=False)
+    return next((dialect for dialect in dialects if _splits(dialect, sample)), None)
+
+
+def _by_blanks(plain: Dialect, sample: str) -> Dialect | None:
+    """The first way of splitting at spaces and tabs that gives even rows."""
+    spaced, marked = _by_spaces(plain, sample), replace(plain, separator=_UNIT_SEPARATOR)
+    aligned = replace(marked, cuts=_gutters(sample))
+    if aligned.cuts and _splits(aligned, sample, 0.5):
+        # Where both agree, spaces are the safer: a later number may outgrow its column.
+        rows = aligned.rows(sample, _JUDGED_ROWS)
+        return spaced if spaced and spaced.rows(sample, _JUDGED_ROWS) == rows else aligned
+    if _splits(gaps := marked.rewriting(*_WIDE_GAPS), sample):
+        # A name at the end of the line may have as many words in every row.
+        inner = (cell for row in gaps.rows(sample, _JUDGED_ROWS) for cell in row.cells[:-1])
+        return spaced if spaced and any(" " in cell for cell in inner) else gaps
+    if spaced:
         return spaced
-    return replace(plain, separator="\x1f")
+    # Under a title, or a header with no name above the rows' names.
+    runs = replace(plain, separator=" ").rewriting(*_RUNS)
+    rows = runs.rows(sample, _JUDGED_ROWS)
+    named = rows and 1 < len(rows[0].filled) > len(rows[-1].filled) - 2
+    return runs if named and _splits(runs, sample, 0.5) else None
+
+
+def _splits(dialect: Dialect, sample: str, skipped: float = 0) -> bool:
+    """Whether the rows, but for a first share, split evenly, and not merely into words."""
+    try:
+        rows = dialect.rows(sample, _JUDGED_ROWS)
+    except InputError:
+        return False
+    rows = [row for row in rows[int(skipped * len(rows)) :] if not is_remark(row.filled)]
+    if not _is_even(rows) or len(rows[0].cells) == 1 or _is_crowded(rows):
+        return False
+    is_table = any(is_value(cell) for row in rows for cell in row.filled)
+    return is_table or dialect.separator != " " or bool(re.search(r"\S  +\S|\t", sample))
+
+
+def _is_even(rows: list[Row]) -> bool:
+    return len({len(row.cells) for row in rows}) == 1
+
+
+def _is_crowded(rows: list[Row]) -> bool:
+    """Whether some column's cells are really several, under as many names if there are names."""
+    width = usual_width(rows)
+    for at in range(min(_JUDGED_CELLS, width)):
+        cells = [row.at(at) for row in rows if len(row.cells) == width]
+        several = [c for c in cells if _SEVERAL_CELLS.search(c) and not _THOUSANDS.fullmatch(c)]
+        if len(several) > 0.7 * len(rows) and (
+            cells[0] == several[0] or len(cells[0].split()) >= len(several[0].split())
+        ):
+            return True
+    return False
+
+
+def _gutters(sample: str) -> tuple[int, ...]:
+    """Where the columns of an aligned table part: at positions that are blank in every line."""
+    lines = max(re.split(r"\n\s*\n", sample), key=len).split("\n")[:_ALIGNED_ROWS]
+    # A rule counts only if it underlines each name.
+    lines = [line for line in lines if line.strip() and not re.fullmatch(r"[-=]+|#.*", line)]
+    lines = [line for line in lines if not is_remark([line])]
+    text = "".join(lines)
+    if len(lines) < 3 or max(map(len, lines)) > _ALIGNED_WIDTH or "\t" in text or "  " not in text:
+        return ()
+    grid = np.array(lines).view("U1").reshape(len(lines), -1)
+    ink = (grid != " ") & (grid != "")
+    edges = np.flatnonzero(np.diff(ink.any(axis=0), prepend=False, append=False))
+    pieces = list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+    whole = [ink[0, start:end].any() and ink[1:, start:end].any() for start, end in pieces]
+    whole[0] |= lines[-1][: pieces[0][1]].strip().isdecimal()  # The rows' numbers have no name.
+    # Half a name, or a date before its time, belongs to the piece that is one space away.
+    narrow = [right[0] - left[1] == 1 for left, right in pairwise(pieces)]
+    flush_right, joined = bool(ink[0, pieces[-1][1] - 1]), set()
+    for at in (at for at in range(len(pieces)) if not whole[at]):
+        sides = (at, at - 1) if flush_right else (at - 1, at)
+        joined |= set([gap for gap in sides if 0 <= gap < len(narrow) and narrow[gap]][:1])
+    return tuple(end for gap, (_, end) in enumerate(pieces[:-1]) if gap not in joined)
 
 
 def read_lines(file: TextIO, characters: int) -> str:
@@ -219,83 +385,3 @@ def read_lines(file: TextIO, characters: int) -> str:
             "and check that the file has one row a line."
         )
     return (text + rest).replace("\0", "").removesuffix("\x1a")
-
-
-def text_blocks(
-    file: TextIO, line: int, dialect: Dialect, names: list[str], reading: Reading
-) -> Iterator[pa.Table]:
-    """Blocks from the file's position, which is the start of `line`."""
-    size = min(4 * BLOCK_CHARACTERS, max(BLOCK_CHARACTERS, len(names) * _CHARACTERS_PER_COLUMN))
-    text = read_lines(file, size)
-    while text:
-        try:
-            block = _parse(text, line, dialect, names, reading)
-        except OpenQuoteError:
-            if not (more := read_lines(file, MAX_CELL_BYTES)):
-                raise
-            text += more
-            continue
-        yield block
-        line += text.count("\n")
-        text = read_lines(file, size)
-
-
-def _parse(text: str, line: int, dialect: Dialect, names: list[str], reading: Reading) -> pa.Table:
-    quoted = dialect.quote in text
-    unpaired = bool(dialect.escape) or (quoted and text.count(dialect.quote) % 2 == 1)
-    padded = dialect.separator == " " or (
-        quoted and f" {dialect.quote}" in text and _pads(text, dialect)
-    )
-    too_wide = len(names) * len(text) > _MAX_RESERVED_BYTES
-    if not (unpaired or padded or too_wide) and dialect.separator.isascii():
-        try:
-            return _parse_regular(text.encode(), dialect, names)
-        except pa.ArrowInvalid:
-            pass
-    records = dialect.records(text, line, strict=unpaired)
-    rows = [row for at, cells in records if (row := _fitted(at, cells, len(names), reading))]
-    columns = zip(*rows, strict=True) if rows else [()] * len(names)
-    return pa.table([pa.array(cells, pa.string()) for cells in columns], names=names)
-
-
-def _pads(text: str, dialect: Dialect) -> bool:
-    """Whether a space stands between a separator and an opening quote, which Arrow misreads."""
-    return any(f"{mark} {dialect.quote}" in text for mark in (dialect.separator, " ", "\n")) or (
-        text.startswith(f" {dialect.quote}")
-    )
-
-
-def _parse_regular(content: bytes, dialect: Dialect, names: list[str]) -> pa.Table:
-    return arrow_csv.read_csv(
-        pa.BufferReader(content),
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-        arrow_csv.ParseOptions(
-            delimiter=dialect.separator, quote_char=dialect.quote, newlines_in_values=True
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-    )
-
-
-def _fitted(line: int, cells: list[str], width: int, reading: Reading) -> list[str] | None:
-    """The cells of a row at the table's width, or None for a line that is not a row."""
-    if len(cells) == width:
-        return cells
-    if not (filled := [cell for cell in cells if cell.strip()]):
-        return None
-    if any(cell.strip() for cell in cells[width:]):
-        raise InputError(
-            f"Line {line:,} has {len(cells):,} cells ({listed((c[:40] for c in filled), 4)}), but "
-            f"the header has {width:,}. Put quotes around cells that hold the separator, or "
-            "check --separator and --header-row."
-        )
-    if len(cells) == 1 and (width > 2 or cells[0].startswith(("#", "```"))):
-        _note_once(reading, "Lines with no separator were left out", line)
-        return None
-    if len(cells) < width:
-        _note_once(reading, "Rows with too few cells were filled with missing ones", line)
-    return [*cells, *[""] * (width - len(cells))][:width]
-
-
-def _note_once(reading: Reading, what: str, line: int) -> None:
-    if not any(note.startswith(what) for note in reading.notes):
-        reading.note(f"{what}; the first is line {line:,}.")

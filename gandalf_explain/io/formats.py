@@ -16,6 +16,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
@@ -41,21 +42,30 @@ _CODECS: dict[tuple[bytes, ...], Callable[[BinaryIO], Any]] = {
     (b"\x28\xb5\x2f\xfd",): lambda file: pa.input_stream(file, compression="zstd"),
     (b"\x04\x22\x4d\x18",): lambda file: pa.input_stream(file, compression="lz4"),
 }
-_BINARY: dict[tuple[bytes, ...], Reader] = {
-    (b"PAR1\x15",): structured.read_parquet,
-    (b"ARROW1\0", b"FEA1\0"): structured.read_feather,
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): read_workbook,
+_BINARY: dict[bytes, Reader] = {
+    rb"PAR1\x15": structured.read_parquet,
+    rb"ARROW1\0|FEA1\0|\xff{4}": structured.read_feather,
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": read_workbook,
+    rb"<stata_dta>|[h-s][\x01\x02]\x01": partial(structured.read_labelled, "dta"),
+    rb"\$FL[23]": partial(structured.read_labelled, "sav"),
+    rb".{40}ASCII SPSS PORT FILE": partial(structured.read_labelled, "por"),
+    rb"\0{12}\xc2\xea\x81\x60": partial(structured.read_labelled, "sas7bdat"),
+    rb"HEADER RECORD\*{7}LIB": partial(structured.read_labelled, "xport"),
 }
 _FOREIGN = {
-    (b"%PDF",): "a PDF",
-    (b"SQLite format",): "an SQLite database",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a Python pickle",
-    (b"\x93NUMPY",): "a NumPy file",
-    (b"<!DOCTYPE", b"<!doctype", b"<html", b"<HTML", b"<?xml", b"<table"): "HTML or XML",
-    (b"version https://git-lfs",): "a Git LFS pointer to a file that was not fetched",
+    rb"%PDF": "a PDF",
+    rb"SQLite format": "an SQLite database",
+    rb".{8}DUCK.\0{3}": "a DuckDB database",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"\x93NUMPY": "a NumPy file",
+    rb"(RDX.\n)?X\n\0{3}": "one of R's own",
+    rb"\x89HDF|MATLAB \d": "HDF5 or MATLAB's",
+    rb"Obj\x01|ORC.{0,8}[\0-\x08]": "Avro or ORC",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table\b)": "HTML or XML",
+    rb"version https://git-lfs": "a Git LFS pointer to a file that was not fetched",
 }
 _ARFF = re.compile(r"(?i)(?:\s*+%.*+)*+\s*+@(?:relation|attribute)\s")
-_JSON = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*(?:\[\s*)?\{\s*["}]')
+_JSON = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*(?:(?:\[\s*)?\{\s*["}]|\[\s*\[)')
 _STREAMS: dict[Reader, Callable[[Path, Reading], Iterator[pd.DataFrame]]] = {
     read_delimited: stream_delimited,
     structured.read_parquet: structured.stream_parquet,
@@ -69,7 +79,8 @@ def read_file(path: Path, reading: Reading) -> tuple[pd.DataFrame, str]:
 
 
 def stream_file(path: Path, reading: Reading) -> Iterator[pd.DataFrame]:
-    """The table in parts of any size. Formats other than CSV and Parquet come as one."""
+    """Every row, in parts of any size. Formats other than CSV and Parquet come as one."""
+    reading.every_row = True
     with _explaining(path), _rereadable(path) as source, _unpacked(source) as content:
         reader = _reader(content, reading)
         stream = _STREAMS.get(reader)
@@ -147,10 +158,10 @@ def _binary_reader(path: Path) -> Reader | None:
     if path.is_dir():
         return structured.read_parquet
     start = _first_bytes(path)
-    for marks, what in _FOREIGN.items():
-        if start.startswith(marks):
+    for mark, what in _FOREIGN.items():
+        if re.match(mark, start, re.DOTALL):
             raise InputError(f"The file is {what}. Export the table as CSV, Parquet or xlsx.")
-    return next((reader for marks, reader in _BINARY.items() if start.startswith(marks)), None)
+    return next((read for mark, read in _BINARY.items() if re.match(mark, start, re.DOTALL)), None)
 
 
 def _text_reader(path: Path, reading: Reading) -> Reader:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,13 @@ _VALUE = re.compile(r"[-+−($€£¥ ]*\.?\d[-+\d.,:/'’ \xa0\u202fTZeE]*[%$�
 _PLACEHOLDER = re.compile(r"(?i)[a-z]|(x|v|f|var|col|column|field|unnamed:)[ _]?\d+")
 _UNIT = re.compile(
     r"(?i)[(\[].*[)\]]|[%$€£°].{0,2}|[kmcµn]?[gmlswv]\d?(/\w{1,3})?|h|min|eur|usd|gbp|years?|days?"
+    r"|<\w+>|(u?int|[iuf])(8|16|32|64)|str|bool(ean)?|varchar|double|bigint|datetime\[.*|timestamp_.*"
 )
 _RULE = re.compile(r"[-=+:| ]+")
+_ROW_COUNT = re.compile(r"(\(|only showing top )?[\d,]+ (rows?|records?)\b")
+_REMARK = re.compile(rf"#(?!\w*\d\w*$)|```|{_ROW_COUNT.pattern}|[^\W\d][^:]*: ")
 _JUDGED_COLUMNS = 100
+_MAX_TITLE_ROWS = 5
 MAX_FOOTER_ROWS = 10
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|sum|summe|gesamt\w*|итого|合计|合計):?")
 
@@ -74,6 +78,8 @@ def find_header(rows: Sequence[Row], reading: Reading) -> Header:
         width = max(len(row.cells) for row in rows)
         return Header([f"x{position}" for position in range(width)], rows[0].number)
     body = _Body.of(rows)
+    if asked is None and (joined := _two_levels(rows, body, reading)):
+        return joined
     at = _detect(rows, body) if asked is None else _position(rows, asked)
     if at and asked is None:
         reading.note(f"The header is row {rows[at].number}; --header-row names another.")
@@ -97,6 +103,11 @@ def _position(rows: Sequence[Row], number: int) -> int:
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a date rather than a name."""
     return _VALUE.fullmatch(cell) is not None
+
+
+def is_remark(filled: Sequence[str]) -> bool:
+    """Whether a row is a comment, a count of rows or a line such as `Source: a survey`."""
+    return len(filled) == 1 and _REMARK.match(filled[0].strip()) is not None
 
 
 def _is_word(cell: str) -> bool:
@@ -130,6 +141,33 @@ class _Body:
     def may_skip(self, row: Row) -> bool:
         """One word above one column of numbers may be a stray in a real row."""
         return _is_units(row) or sum(_is_word(row.at(at)) for at in self.numeric) > 1
+
+
+def _two_levels(rows: Sequence[Row], body: _Body, reading: Reading) -> Header | None:
+    """Names that need the row above them, as in a pivot table: `price mean` and `price max`."""
+    for at in range(min(_MAX_TITLE_ROWS, len(rows) - 2)):
+        upper, lower, third = rows[at : at + 3]
+        above = [upper.at(position) for position in range(len(lower.cells))]
+        spread = list(accumulate(above, _own_or_left))
+        pairs = list(zip(spread, lower.cells, strict=True))
+        groups = [group for group, name in pairs if group and name]
+        names = [" ".join(pair).strip() for pair in pairs]
+        if len(set(groups)) == len(groups) or any(map(is_value, groups)) or _is_units(lower):
+            continue
+        # pandas gives the names of the index a third row.
+        keys = spread.index(groups[0])
+        has_keys = not any(third.cells[keys:]) and not body.knows(lower)
+        repeats = len(set(lower.filled)) < len(lower.filled) and body.is_labels(lower)
+        if has_keys:
+            names[:keys] = map(third.at, range(keys))
+        if (has_keys or repeats) and len(set(filter(None, names))) == len([*filter(None, names)]):
+            reading.note(f"The names join rows {upper.number} and {lower.number}.")
+            return Header(names, _after(rows, at + 1 + has_keys))
+    return None
+
+
+def _own_or_left(left: str, own: str) -> str:
+    return own or left
 
 
 def _detect(rows: Sequence[Row], body: _Body) -> int:
@@ -203,9 +241,9 @@ def _is_series(labels: list[str]) -> bool:
     return len(keys) > 7 and all(left < right for left, right in pairwise(keys))
 
 
-def without_filler(block: pa.Table, labels: list[str]) -> pa.Table:
+def without_filler(block: pa.Table, labels: list[str], reading: Reading) -> pa.Table:
     """The block without empty rows, and without the header again, as in files joined end to end."""
-    filler = _rows_of(block, [""] * block.num_columns)
+    filler = _rows_of(block, [""] * block.num_columns) & (not reading.every_row)
     if block.num_columns > 1:
         filler |= _rows_of(block, labels) & any(not is_value(label) for label in labels)
     return block.filter(pa.array(~filler)) if filler.any() else block
@@ -222,28 +260,38 @@ def _rows_of(block: pa.Table, cells: list[str]) -> np.ndarray:
 
 
 def footer_rows(frame: pd.DataFrame, reading: Reading) -> int:
-    """How many of the last rows are totals and remarks."""
+    """How many of the last rows are totals and remarks, or empty rows above those."""
     count = 0
-    while count < min(MAX_FOOTER_ROWS, len(frame) - 1):
-        if (label := _footer_label(frame, len(frame) - 1 - count)) is None:
+    for at in range(min(MAX_FOOTER_ROWS, len(frame) - 1)):
+        label = _footer_label(frame, len(frame) - 1 - at, reading)
+        if label is None:
             break
-        reading.note(f"The row {label[:40]!r} below the data was left out.")
-        count += 1
+        if label:
+            reading.note(f"The row {label[:40]!r} below the data was left out.")
+        if label or count:
+            count = at + 1
     return count
 
 
-def _footer_label(frame: pd.DataFrame, row: int) -> str | None:
+def _footer_label(frame: pd.DataFrame, row: int, reading: Reading) -> str | None:
+    """The first cell of a total or a remark, "" for an empty row, and None for data."""
     cells = (("" if pd.isna(cell) else str(cell).strip()) for cell in frame.iloc[row])
     filled = [(position, cell) for position, cell in enumerate(cells) if cell]
-    if not filled or is_value(filled[0][1]):
-        return None
+    if not filled:
+        return ""
     position, label = filled[0]
-    is_remark = len(filled) == 1 and frame.shape[1] > 2 and position == 0 and " " in label
+    alone = len(filled) == 1 and position == 0
+    is_phrase = alone and frame.shape[1] > 2 and " " in label
+    is_count = alone and _ROW_COUNT.match(label)
     is_total = _TOTAL.fullmatch(label) and all(is_value(cell) for _, cell in filled[1:])
-    if not is_remark and not is_total:
+    if is_value(label) or not (is_phrase or is_count or is_total):
+        return None
+    above = Cells.of(frame.iloc[:row, position])
+    # Below words, a few more may be the key of a row that has no values yet.
+    is_key = is_phrase and reading.every_row and not is_remark([label])
+    if is_key and any(map(_is_word, above.text[-SAMPLED_ROWS:].to_pylist())):
         return None
     # A word that the rows above hold too is one of the column's levels.
-    above = Cells.of(frame.iloc[:row, position])
     return None if among(above.text, (label,)).any() else label
 
 

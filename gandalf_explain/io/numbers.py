@@ -1,5 +1,6 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, $12, (3.50), 7 %, 08:30."""
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, (3.50), 7 %, 08:30, 2 days 01:00."""
 
+import re
 import unicodedata
 from functools import partial
 
@@ -19,6 +20,7 @@ _CURRENCY = (
 )
 _REWRITES = (
     (r"^[−–]", "-"),
+    (rf"^(?:{_CURRENCY}) *-$|^- *(?:{_CURRENCY})$", "0"),  # Excel's accounting format
     (rf"^([-+(]?) *(?:{_CURRENCY}) *", r"\1"),
     (rf" *(?:{_CURRENCY}|%)(\)?)$", r"\1"),
     (r"^\((.*)\)$", r"-\1"),
@@ -30,7 +32,41 @@ _INFINITY = r"(?i:inf|infinity)"
 _UNIT = r"^[-−]?\d[\d.,]* ?(?P<unit>[\pL°][\pL/²³]{0,9})$"
 _MANY_VALUES = 20
 _CODE = r"^(?:0\d+|\d{17,})$"
-_CLOCK = r"(?i)^(?P<h>\d{1,3}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
+_DAY = 86_400
+# Each unit's seconds and its words. A month and a year are as long as in PostgreSQL.
+_TIME_UNITS = {
+    365.25 * _DAY: "y|yrs?|years?",
+    30 * _DAY: "mo|mons?|months?",
+    7 * _DAY: "w|weeks?",
+    _DAY: "d|days?",
+    3600: "h|hrs?|hours?",
+    60: "m|mins?|minutes?",
+    1: "s|secs?|seconds?",
+    1e-3: "ms",
+    1e-6: "[uµμ]s",
+    1e-9: "ns",
+}
+_CLOCK = (
+    r"(?P<sign>[-+]?)(?P<h>\d{1,6}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+)
+_DURATION = "^(?P<minus>~?){}(?:{})?$".format(
+    "".join(
+        rf"(?:(?P<unit{at}>[-+]?\d+(?:\.\d+)?) ?(?:{words}),? *)?"
+        for at, words in enumerate(_TIME_UNITS.values())
+    ),
+    _CLOCK,
+)
+# Other tools' durations in that form, in which ~ negates the whole and - only one part.
+_DURATION_REWRITES = (
+    (r"^interval '(.*)' day to second$", r"\1"),  # Spark
+    (r"^-(\d+[. ]\d\d:\d\d:\d\d)", r"~\1"),
+    (r"^\+?(~?\d+)[. ](\d\d:\d\d:\d\d)", r"\1d\2"),  # .NET, Oracle
+    (r" \(~.*\)$", ""),  # R
+    (r"^-(p|[\d.]+[a-zµμ]+ ?[\d.][^-:]*$)", r"~\1"),
+    (r"^(~?p[^t]*\d)m", r"\1mo"),  # ISO 8601
+    (r"^(~?)p((?:[-\d.]+(?:y|mo|w|d))*)t?", r"\1\2"),
+)
+_SURELY_DURATION = r"\d:\d\d|^-?p[-\dt.]+[a-z]|\d ?[a-zµμ]+,? ?-?[\d.]+ ?[a-zµμ]|\(~"
 
 
 def _pattern(decimal: str) -> str:
@@ -120,13 +156,40 @@ def holds_codes(cells: Cells) -> bool:
     return bool(matching(present, _CODE).any() and not matching(present, r"^-|\d[.,]\d").any())
 
 
+def holds_durations(cells: Cells) -> bool:
+    """Whether there are times or durations. Alone, `3d` or `1 week` may as well be a level."""
+    sure = matching(cells.lower, _SURELY_DURATION)
+    if matching(cells.lower, r"\d ?y,? ?\d+ ?m$").any():  # Here m is no minute.
+        return False
+    days = matching(cells.lower, r"^-?\d+ days?$")[cells.meant].all()
+    return bool(days or (sure.any() and not np.isnan(read_clock(cells)[sure]).all()))
+
+
+def unit_seconds(unit: str) -> float | None:
+    """How many seconds a unit such as `days` has, if it is one of time."""
+    known = (size for size, words in _TIME_UNITS.items() if re.fullmatch(words, unit.lower()))
+    return next(known, None) if len(unit) > 1 else None
+
+
 def read_clock(cells: Cells) -> np.ndarray:
-    """Times of day and durations such as 08:30 and 1:05:09 PM, in seconds."""
-    found = pc.extract_regex(cells.lower, _CLOCK)
-    hours, minutes, seconds, half = found.flatten()
-    hour, minute, second = (
-        pc.utf8_lpad(part, 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
-        for part in (hours, minutes, seconds)
-    )
+    """Times of day and durations in seconds: 1:05:09 PM, 2 days 01:05:09, 1h 5m or PT1H5M."""
+    text = cells.lower
+    for pattern, replacement in _DURATION_REWRITES:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    text = pc.if_else(pa.array(matching(text, r"\d")), text, None)
+    minus, *amounts, sign, hours, minutes, seconds, half = pc.extract_regex(
+        text, _DURATION
+    ).flatten()
+    hour = _floats(hours)
     hour = np.where(matching(half, "m"), hour % 12 + 12 * matching(half, "p"), hour)
-    return 3600 * hour + 60 * minute + second
+    clock = 3600 * hour + 60 * _floats(minutes) + _floats(seconds)
+    total = np.where(matching(sign, "-"), -clock, clock)
+    for amount, size in zip(amounts, _TIME_UNITS, strict=True):
+        total += size * _floats(amount)
+    return np.where(matching(minus, "~"), -total, total)
+
+
+def _floats(digits: pa.Array) -> np.ndarray:
+    """A part that was not written is 0."""
+    digits = pc.utf8_lpad(pc.utf8_ltrim(digits, "+"), 1, "0")
+    return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -127,7 +127,8 @@ class Reading:
     """One reading of one file: what the caller knows, and what the reader finds out.
 
     `wanted` are columns that the table should have, and `verbatim` those whose text must not be
-    taken for numbers. `encoding` and `locale` are what the file itself suggests.
+    taken for numbers. `encoding` and `locale` are what the file itself suggests. With `every_row`,
+    empty rows and rows with only a key are kept, so that predictions line up with the file.
     """
 
     options: ReadOptions
@@ -136,6 +137,7 @@ class Reading:
     encoding: str | None = None
     locale: Locale = field(default_factory=Locale)
     notes: list[str] = field(default_factory=list)
+    every_row: bool = False
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:

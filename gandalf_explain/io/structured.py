@@ -1,28 +1,31 @@
-"""Formats that name their own columns: Parquet, Feather, JSON and ARFF.
+"""Formats that name their own columns: Parquet, Feather, JSON, ARFF, Stata, SAS and SPSS.
 
 Arrow reads Parquet and Feather, a batch at a time so that the limits hold. Its data sets are not
 used for folders: they put part 10 before part 2, and turn the partition `code=01` into 1.
 JSON goes through `json` and `pandas.json_normalize`, since Arrow refuses a column of mixed types
 and `pandas.read_json` rounds long codes. ARFF is parsed here: SciPy takes no strings or sparse
-rows, and liac-arff no dates or row weights.
+rows, and liac-arff no dates or row weights. pyreadstat reads the statistics packages' files.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import dataset, feather, parquet
 
-from gandalf_explain.core.errors import InputError
+from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.io.dialect import open_text
 from gandalf_explain.io.frames import distinct_names
+from gandalf_explain.io.header import UNNAMED, is_value
 from gandalf_explain.io.limits import MAX_SHEET_CELLS, check_cells, check_columns, check_unpacked
 from gandalf_explain.io.options import Reading
 
@@ -123,6 +126,7 @@ def _unpacked_size(file: parquet.FileMetaData) -> int:
 
 def _parquet_tables(path: Path, whole: bool) -> Iterator[pa.Table]:
     """Batches of rows. Text is measured as a dictionary, before its repeats are written out."""
+    _know_periods()
     schema = parquet.read_schema(path)
     check_columns(len(schema))
     texts = [field.name for field in schema if _is_text(field.type)]
@@ -131,12 +135,24 @@ def _parquet_tables(path: Path, whole: bool) -> Iterator[pa.Table]:
         path, read_dictionary=texts, pre_buffer=False, buffer_size=2**16
     ) as file:
         rows = max(1024, _BATCH_CELLS // max(1, len(schema)))
+        spans = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
+        intervals = [at for at, name in enumerate(schema.names) if name in spans]
         if not file.metadata.num_rows:
             yield schema.empty_table()
         for batch in file.iter_batches(rows, use_threads=False):
             size = size * whole + sum(_written_out(batch[name]) for name in texts)
             check_unpacked(size, packed)
-            yield pa.Table.from_batches([batch]).cast(schema)
+            table = pa.Table.from_batches([batch]).cast(schema)
+            for at in intervals:
+                table = table.set_column(at, schema.names[at], _durations(table[at]))
+            yield table
+
+
+def _durations(intervals: pa.ChunkedArray) -> pa.Array:
+    """Parquet's months, days and milliseconds, which DuckDB writes and Arrow leaves as bytes."""
+    parts = np.frombuffer(b"".join(intervals.fill_null(bytes(12)).to_pylist()), "<u4")
+    milliseconds = parts.reshape(-1, 3) @ np.array([30 * 86_400_000, 86_400_000, 1], np.int64)
+    return pa.array(milliseconds, pa.duration("ms"), mask=intervals.is_null().to_numpy())
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -151,24 +167,38 @@ def read_feather(path: Path, reading: Reading) -> pd.DataFrame:
     return _to_pandas(_columns(_feather_table(path)))
 
 
+def _know_periods() -> None:
+    """Arrow reads pandas' periods as bare counts until pandas has handed it one."""
+    pa.array(pd.array([], "period[D]"))
+
+
 def _feather_table(path: Path) -> pa.Table:
+    _know_periods()
     with pa.OSFile(str(path)) as file:
-        if file.read(4) == b"FEA1":  # The first version, which is never compressed.
+        if (start := file.read(4)) == b"FEA1":  # The first version, which is never compressed.
             return feather.read_table(path, memory_map=False)
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-        check_columns(len(reader.schema))
-        rows = dataset.dataset(path, format="ipc").count_rows(use_threads=False)
-        check_cells(rows, len(reader.schema))
+        file.seek(0)
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        if start == b"ARRO":
+            reader = pa.ipc.open_file(file, options=options)
+            rows = dataset.dataset(path, format="ipc").count_rows(use_threads=False)
+            check_cells(rows, len(reader.schema))
+            stream = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            stream = reader = pa.ipc.open_stream(file, options=options)
         batches, size = [], 0
-        for at in range(reader.num_record_batches):
-            batches.append(reader.get_batch(at))
-            check_unpacked(size := size + batches[-1].nbytes, file.size())
+        for batch in stream:
+            batches.append(batch)
+            check_unpacked(size := size + batch.nbytes, file.size())
+    check_cells(sum(map(len, batches)), len(reader.schema))
     return pa.Table.from_batches(batches, reader.schema)
 
 
 def _columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
     """A named pandas index stays, as a column. An unnamed one is no data."""
     table.validate(full=True)
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
     columns = zip(distinct_names(table.column_names), table.columns, strict=True)
     return {name: cells for name, cells in columns if not _PANDAS_INDEX.fullmatch(name)}
 
@@ -187,21 +217,22 @@ def _series(cells: pa.ChunkedArray) -> pd.Series:
 def read_json(path: Path, reading: Reading) -> pd.DataFrame:
     """One row a record. A nested object gives columns such as `address.city`."""
     with open_text(path, reading) as file:
-        records = _records(file.read())
+        records = _records(file.read(), reading)
     frames: list[pd.DataFrame] = []
     names: set[str] = set()
     while batch := list(islice(records, _BATCH_RECORDS)):
         check_columns(len(set().union(*batch)))
-        frames.append(pd.json_normalize(batch).dropna(how="all"))
+        frames.append(pd.json_normalize(batch))
         names.update(frames[-1])
         check_cells(sum(map(len, frames)), len(names))
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
-def _records(text: str) -> Iterator[dict[str, Any]]:
+def _records(text: str, reading: Reading) -> Iterator[dict[str, Any]]:
     """The objects in the text, whether they follow each other or stand in a list."""
     end = 0
     while (gap := _BETWEEN_RECORDS.match(text, end)) and (start := gap.end()) < len(text):
+        is_first = not end
         try:
             value, end = _JSON.raw_decode(text, start)
         except json.JSONDecodeError as error:
@@ -209,6 +240,8 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
                 f"Line {error.lineno:,} is not valid JSON ({error.msg}, at character "
                 f"{error.colno}). Write one object a line, or one list of objects."
             ) from error
+        if is_first and _BETWEEN_RECORDS.fullmatch(text, end):
+            value = _as_records(value, reading)
         for item in value if isinstance(value, list) else [value]:
             if not isinstance(item, dict):
                 line = text.count("\n", 0, start) + 1
@@ -217,6 +250,56 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
                     '{"column": value, ...}.'
                 )
             yield item
+
+
+def _as_records(table: Any, reading: Reading) -> Any:
+    """The rows of a table that is one JSON value, in any `orient` of pandas or inside a reply."""
+    if isinstance(table, list) and table and all(isinstance(row, list) for row in table):
+        first, last = ({type(cell) for cell in table[at]} for at in (0, -1))
+        named = first == {str} != last
+        names = table.pop(0) if named else [f"x{at}" for at in range(len(table[0]))]
+        return _named_rows(names, table)
+    if not isinstance(table, dict) or not table:
+        return table
+    parts = list(table.values())
+    if all(isinstance(table.get(key), list) for key in ("columns", "data")):
+        return _named_rows(table["columns"], table["data"])
+    lists = [key for key, part in table.items() if isinstance(part, list)]
+    tables = [key for key in lists if table[key] and isinstance(table[key][0], dict)]
+    if len(tables) == 1 and reading.wanted.isdisjoint(table):
+        reading.note(f"The rows are the list {tables[0]!r}.")
+        return table[tables[0]]
+    if len(tables) > 1 and reading.wanted.isdisjoint(table):
+        raise InputError(f"It holds several lists of rows: {listed(tables)}. Save one by itself.")
+    if len(lists) == len(parts) and len(set(map(len, parts))) == 1:
+        return _named_rows(list(table), zip(*parts, strict=True))
+    return _by_labels(table, reading) if all(isinstance(part, dict) for part in parts) else table
+
+
+def _named_rows(names: list[Any], rows: Iterable[Any]) -> list[dict[str, Any]]:
+    names = distinct_names(tuple(name) if isinstance(name, list) else name for name in names)
+    rows = list(rows)
+    if uneven := [row for row in rows if len(row) != len(names)]:
+        raise InputError(f"The row {str(uneven[0])[:40]} should have {len(names)} cells. Mend it.")
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _by_labels(table: dict[str, dict[str, Any]], reading: Reading) -> Any:
+    """Objects in an object: the rows' labels are the outer keys or the inner ones."""
+    inner = dict.fromkeys(key for part in table.values() for key in part)
+    is_sparse = 2 * sum(map(len, table.values())) <= len(table) * len(inner)
+    if is_sparse or any(f"{outer}.{key}" in reading.wanted for outer in table for key in inner):
+        return table  # One nested record.
+
+    def like_names(keys: Collection[str]) -> tuple[bool, bool, int]:
+        return not reading.wanted.isdisjoint(keys), not all(map(is_value, keys)), -len(keys)
+
+    rows = table
+    if like_names(table) >= like_names(inner):
+        rows = {row: {name: cells.get(row) for name, cells in table.items()} for row in inner}
+    if all(map(str.isdecimal, rows)):  # An index that only numbers the rows is no data.
+        return list(rows.values())
+    return [{f"{UNNAMED}0": label, **row} for label, row in rows.items()]
 
 
 def read_arff(path: Path, reading: Reading) -> pd.DataFrame:
@@ -282,3 +365,41 @@ def _unquoted(cell: str) -> str | None:
     if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "'\"":
         return re.sub(r"\\(['\"\\%])", r"\1", cell[1:-1])
     return None if cell == "?" else cell
+
+
+def read_labelled(kind: str, path: Path, reading: Reading) -> pd.DataFrame:
+    """A file of Stata, SAS or SPSS. `kind` is the ending of pyreadstat's reader."""
+    import pyreadstat
+
+    if kind == "xport" and path.stat().st_size % 80:  # It has no count of rows to check.
+        raise InputError("It is cut short within a record. Export or fetch it again.")
+    read = partial(getattr(pyreadstat, f"read_{kind}"), str(path))
+    if kind != "por" and reading.options.encoding:
+        read = partial(read, encoding=reading.options.encoding)
+    about = read(metadataonly=True)[1]
+    check_cells(about.number_rows or 0, about.number_columns)
+    frame, about = read(dates_as_pandas_datetime=True)
+    labels = about.value_labels
+    if kind in ("sas7bdat", "xport"):  # SAS keeps its labels in a file of their own.
+        catalogs = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
+        if catalog := next(filter(Path.is_file, catalogs), None):
+            labels = pyreadstat.read_sas7bcat(str(catalog))[1].value_labels
+            reading.note(f"The value labels are those in {catalog.name}.")
+    for name, scheme in about.variable_to_label.items():
+        if known := labels.get(scheme) or labels.get(scheme.rstrip(".0123456789")):
+            ordered = about.variable_measure.get(name) != "nominal"
+            frame[name] = _labelled(frame[name], known, ordered, reading)
+    return frame
+
+
+def _labelled(codes: pd.Series, labels: dict[Any, str], ordered: bool, reading: Reading) -> Any:
+    """Levels in the order of their codes. A scale with a few labelled values stays numbers."""
+    values = sorted(value for value in codes.dropna().unique() if value != "")
+    used = [value for value in values if value in labels]
+    if 2 * len(used) <= len(values) and codes.dtype.kind in "iuf":
+        if used:
+            examples = listed((f"{value:g} = {labels[value]}" for value in used), 3)
+            reading.note(f"{codes.name!r} stays numbers, as few have a label: {examples}.")
+        return codes
+    words = {value: labels.get(value) or str(value).removesuffix(".0") for value in values}
+    return pd.Categorical(codes.map(words), list(dict.fromkeys(words.values())), ordered)

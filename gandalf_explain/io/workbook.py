@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, iterparse
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,7 @@ from gandalf_explain.io.options import Locale, Reading, unshown_decimal
 # Cells that close at once hold only formatting, and take no room.
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 _SHARED_TEXT = re.compile(rb't="s"[^>]*><v>(\d{1,9})<')
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
@@ -39,20 +41,81 @@ def read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         sheet = _choose_sheet(book, reading)
         check_cells(sheet.height, sheet.width, MAX_SHEET_CELLS)
-        grid, top = sheet.to_python(), (sheet.start or (0, 0))[0] + 1
-    sample = _rows(grid[: SAMPLED_ROWS + (reading.options.header_row or 0)], top)
+        grid, (top, left) = sheet.to_python(), sheet.start or (0, 0)
+        merged = [
+            (range(first[0] - top, last[0] - top + 1), range(first[1] - left, last[1] - left + 1))
+            for first, last in sheet.merged_cell_ranges or _open_document_merges(path, sheet.name)
+            if 0 <= first[0] - top < sheet.height and 0 <= first[1] - left < sheet.width
+        ]
+    _fill_down(grid, merged)
+    sample = _rows(grid[: SAMPLED_ROWS + (reading.options.header_row or 0)], top + 1)
     header = find_header(sample, reading)
     texts = [cell for row in grid[:SAMPLED_ROWS] for cell in row if isinstance(cell, str)]
     reading.locale = Locale(unshown_decimal([pa.array(texts, pa.large_string())]))
-    data = [row for row in grid[header.data_start - top :] if _is_data(row, header.labels)]
+    start = min(header.data_start - top - 1, len(grid))
+    while reading.every_row and start and not _is_filled(grid[start - 1]):
+        start -= 1
+    _fill_across(grid, [(rows, columns) for rows, columns in merged if rows.start >= start])
+    data = [
+        row
+        for row in grid[start:]
+        if row != header.labels and (reading.every_row or _is_filled(row))
+    ]
     cells = np.array(data, dtype=object).reshape(len(data), sheet.width)
     cells[cells == ""] = None
     frame = pd.DataFrame(cells, columns=header.names(sheet.width), dtype=object)
     return without_unnamed_blanks(frame.iloc[: len(frame) - footer_rows(frame, reading)])
 
 
-def _is_data(row: list[Any], labels: Any) -> bool:
-    return row != labels and any(not isinstance(cell, str) or cell.strip() for cell in row)
+def _is_filled(row: list[Any]) -> bool:
+    return any(not isinstance(cell, str) or cell.strip() for cell in row)
+
+
+def _fill_down(grid: list[list[Any]], merged: list[tuple[range, range]]) -> None:
+    """Give each row the value merged over it. One with no cell of its own is only extra height."""
+    own = [_is_filled(row) for row in grid] if merged else []
+    for rows, columns in merged:
+        for row in range(rows.start + 1, min(rows.stop, len(grid))):
+            if grid[row][columns.start] != "":  # pandas declares too long a span in OpenDocument.
+                break
+            if own[row]:
+                grid[row][columns.start] = grid[rows.start][columns.start]
+
+
+def _fill_across(grid: list[list[Any]], merged: list[tuple[range, range]]) -> None:
+    """Likewise each column, except from a heading, a remark or the label of a total."""
+    for rows, columns in merged:
+        for row in grid[rows.start : rows.stop] if len(columns) > 1 else ():
+            cell = row[columns.start]
+            if not isinstance(cell, str) or _is_filled(row[: columns.start]):
+                row[columns.start : columns.stop] = [cell] * len(row[columns.start : columns.stop])
+
+
+def _open_document_merges(path: Path, name: str) -> Iterator[tuple[tuple[int, int], ...]]:
+    """The first and last cell of each merged range, which calamine gives only for Excel."""
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        if "content.xml" not in archive.namelist():
+            return
+        row, column, chosen = 0, 0, False
+        for event, tag in iterparse(archive.open("content.xml"), ("start", "end")):
+            kind = tag.tag.removeprefix(_TABLE)
+            if event == "start":
+                if kind == "table":
+                    row, chosen = 0, tag.get(f"{_TABLE}name") == name
+            elif kind == "table-row":
+                row, column = row + _count(tag, "rows-repeated"), 0
+                tag.clear()
+            elif kind.endswith("table-cell"):
+                height, width = _count(tag, "rows-spanned"), _count(tag, "columns-spanned")
+                if chosen and height * width > 1:
+                    yield (row, column), (row + height - 1, column + width - 1)
+                column += _count(tag, "columns-repeated")
+
+
+def _count(tag: Element, what: str) -> int:
+    return max(1, int(tag.get(f"{_TABLE}number-{what}", 1)))
 
 
 def _rows(grid: list[list[Any]], top: int) -> list[Row]:

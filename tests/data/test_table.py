@@ -6,7 +6,7 @@ import pytest
 
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.table import ReadOptions, iter_chunks, load_table, read_table
-from gandalf_explain.io import dialect
+from gandalf_explain.io import delimited
 
 
 def written(tmp_path, content):
@@ -94,7 +94,7 @@ def test_chunks_add_up_to_the_whole_table(tmp_path, monkeypatch, suffix):
     }
     writers.get(suffix, lambda p: frame.to_csv(p, index=False))(path)
     whole = load_table(path)
-    monkeypatch.setattr(dialect, "BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
     schema = whole.schema.select(["code", "size"])
     chunks = list(iter_chunks(path, schema, ReadOptions(), 60, carry=["key"]))
     assert max(map(len, chunks)) <= 60
@@ -104,7 +104,7 @@ def test_chunks_add_up_to_the_whole_table(tmp_path, monkeypatch, suffix):
 
 
 def test_a_bad_line_late_in_a_stream_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(dialect, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
     schema = load_table({"a": [1, 2]}).schema
     chunks = iter_chunks(written(tmp_path, "a,b\n" + "1,2\n" * 500 + "1,2,3\n"), schema)
     assert len(next(chunks)) < 500

@@ -6,7 +6,7 @@ import pytest
 
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.table import read_table
-from gandalf_explain.io import dialect
+from gandalf_explain.io import delimited, dialect
 
 HEADER = "city,size,count\n"
 BODY = "Bonn,1.5,10\nNew York,2.25,20\nBonn,3.5,35\nNew York,4.5,40\n"
@@ -196,7 +196,7 @@ def test_the_result_does_not_depend_on_where_blocks_end(read, monkeypatch):
     rows = [f'{n}.5,{10 + n % 3},"line\nbreak {n % 2}",NA' for n in range(120)]
     content = "\n".join(["size,code,text,region", *rows, "oops,01,x,EU", "Total,1,,", ""])
     whole = read(content)
-    monkeypatch.setattr(dialect, "BLOCK_CHARACTERS", 150)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 150)
     pd.testing.assert_frame_equal(read(content), whole)
     assert np.array_equal(whole["size"], [*np.arange(120) + 0.5, np.nan], equal_nan=True)
     assert set(whole["code"]) == {"10", "11", "12", "01"}
