@@ -79,6 +79,8 @@ def natural_order(levels: Sequence[str]) -> tuple[str, ...]:
     """
     if not 2 <= len(levels) <= MAX_ORDERED_LEVELS:
         return ()
+    if any(re.fullmatch(r"0\d+", level) for level in levels):  # Codes are labels, not sizes.
+        return ()
     plain = {level: re.sub(r"[\s_]+", " ", level.casefold()).strip(" .") for level in levels}
     by_word: Iterable[Ranks] = (
         {level: (steps[word],) for level, word in _unhyphenated(plain) if word in steps}
