@@ -84,13 +84,15 @@ class Adapted:
     """A model with the way from its tables to values.
 
     `values(table)` is rows × columns on the predictor's device, and `frame(table)` holds the cells
-    to show, under the user's index. Both take `X`, the background, or some rows of either.
+    to show, under the user's index. Both take `X`, the background, or some rows of either. `caveat`
+    is a warning for whoever reports raw outputs, or empty.
     """
 
     name: str
     predictor: Predictor
     values: Callable[[Any], Tensor]
     frame: Callable[[Any], pd.DataFrame]
+    caveat: str = ""
 
 
 def adapt(
@@ -128,7 +130,7 @@ def adapt(
     def values(rows: Any) -> Tensor:
         return table.values(rows).to(predictor.device)
 
-    return Adapted(adapter.name, predictor, values, table.frame)
+    return Adapted(adapter.name, predictor, values, table.frame, predictor.caveat)
 
 
 def _rows(table: Any) -> int:

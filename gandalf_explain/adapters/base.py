@@ -1,6 +1,6 @@
 """What an adapter says about its kind of model, and the `Predictor` that follows from that."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch import Tensor
 from gandalf_explain.adapters.native_table import OwnRows, Restorer, as_given
 from gandalf_explain.adapters.outputs import (
     Outputs,
+    both_sides,
     checked_numbers,
     own_target,
     read_outputs,
@@ -127,9 +128,9 @@ class Adapter:
             return self.predict(table)
 
     @property
-    def named_columns(self) -> Collection[str]:
-        """The columns that an unfitted model asks for by name."""
-        return ()
+    def named_columns(self) -> Mapping[str, bool]:
+        """The columns that an unfitted model asks for by name, and whether it then uses each."""
+        return {}
 
     def training_cells(self, cells: pd.DataFrame, typed: pd.DataFrame) -> pd.DataFrame:
         """The table for an unfitted model, from the user's cells and the report's typed ones."""
@@ -143,9 +144,14 @@ class Adapter:
         """The model as it reads a sparse matrix, or None if that makes no difference to it."""
         return None
 
-    def with_offset(self, column: str) -> "Adapter | None":
-        """The model with a column as its base margin, or None if it takes none."""
+    @property
+    def open_link(self) -> str | None:
+        """The link on whose scale the model could take a base margin that it has not been given."""
         return None
+
+    def with_offset(self, column: str) -> "Adapter":
+        """A model with an `open_link`, and with that column as its base margin."""
+        raise NotImplementedError
 
     def columns(self, names: Sequence[str], spare: Sequence[Collection[str]] = ()) -> list[str]:
         """The model's columns among `names`, in its order.
@@ -201,7 +207,8 @@ class Adapter:
         if outputs.scale == "probability" and not self.by_choice:
             found = found.with_margins(self.table(cells.iloc[checked], rows.template), own)
         found.verify(cells.iloc[checked], rows.values[checked], outputs.raw(own))
-        return found
+        by_probability = found.outputs.scale == "probability" and not self.by_choice
+        return replace(found, saturates=by_probability and bool((both_sides(own) == 0).any()))
 
     def assemble(self, predictor: "TablePredictor") -> "TablePredictor":
         """A place to swap in a predictor that needs no table."""
@@ -282,6 +289,16 @@ class TablePredictor:
     width: int
     values_device: torch.device | None
     uses_margins: bool = False
+    saturates: bool = False
+
+    @property
+    def caveat(self) -> str:
+        """What the reader of raw outputs should be told, if anything."""
+        return self.saturates * (
+            f"The model {self.adapter.name!r} gives some rows a probability of exactly 0 or 1, "
+            "whose log-odds are cut off at 36 in size and can outweigh all others. Calibrate it, "
+            "or explain its probability with shapley(output='probability')."
+        )
 
     @property
     def target(self) -> Target:
@@ -308,10 +325,11 @@ class TablePredictor:
         method = adapter.margins if self.uses_margins else adapter.output
         returned = adapter.call(method, self.table(encoded))
         numbers = checked_numbers(adapter.name, returned, len(encoded), self.width)
-        return self.outputs.raw(self.finite(numbers)).to(encoded.device)
-
-    def finite(self, numbers: Tensor) -> Tensor:
-        return require_finite(self.adapter.name, numbers, _MIXED_ROWS)
+        raw = self.outputs.raw(require_finite(adapter.name, numbers, _MIXED_ROWS))
+        if self.outputs.rescale and self.target.transform:
+            remedy = f"That is as {self.target.units}: choose another --target-transform, or none."
+            require_finite(adapter.name, raw, remedy)
+        return raw.to(encoded.device)
 
     def with_margins(self, table: Any, probabilities: Tensor) -> "TablePredictor":
         """Margins keep their precision where a probability rounds to 0 or 1."""
@@ -347,8 +365,8 @@ class TablePredictor:
     def _lost(self, names: list[str]) -> str:
         if aside := [name for name in names if name in self.restorer.fixed]:
             return (
-                f"it reads {listed(aside)}, which the report leaves out. Use --keep for such a "
-                "column, or train the model without it."
+                f"it reads {listed(aside)}, which the report leaves out. Give such a column to "
+                "--keep and not to --drop, or train the model without it."
             )
         return (
             f"it tells apart cells of {listed(names)} that are read here as one, such as two ways "

@@ -10,12 +10,11 @@ import pandas as pd
 from scipy.special import expit
 
 from gandalf_explain.adapters.base import Adapter, Labelled
+from gandalf_explain.adapters.native_table import as_numbers
 from gandalf_explain.adapters.sklearn import SklearnAdapter
-from gandalf_explain.core.errors import InputError, counted, listed, warn
-from gandalf_explain.data.columns import convert
-from gandalf_explain.data.schema import infer_schema
+from gandalf_explain.core.errors import InputError, counted, listed, unknown_name, warn
 
-INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+_INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "identity": np.positive,
     "log": np.exp,
     "logit": expit,
@@ -42,7 +41,7 @@ class BoosterAdapter(SklearnAdapter):
 
     @property
     def link(self) -> str:
-        """A key of `INVERSE_LINKS`."""
+        """A key of `_INVERSE_LINKS`."""
         raise NotImplementedError
 
     def own_predict(self, table: Any) -> Any:
@@ -66,6 +65,8 @@ class BoosterAdapter(SklearnAdapter):
     def columns(self, names: Sequence[str], spare: Sequence[Collection[str]] = ()) -> list[str]:
         if self.offset is None:
             return super().columns(names, spare)
+        if self.offset not in names:
+            raise unknown_name("column", self.offset, names)
         own = super().columns(names, [{self.offset, *left} for left in ((), *spare)])
         return list(dict.fromkeys([*own, self.offset]))
 
@@ -108,7 +109,7 @@ class BoosterAdapter(SklearnAdapter):
         own, offsets = table
         if offsets is None:
             return self.own_predict(own)
-        return INVERSE_LINKS[self.link](self.own_margins(own, offsets))
+        return _INVERSE_LINKS[self.link](self.own_margins(own, offsets))
 
     def margins(self, table: Any) -> Any:
         return self.own_margins(*table)
@@ -118,8 +119,12 @@ class BoosterAdapter(SklearnAdapter):
         wrapper = hasattr(self.model, "predict_proba")
         return self.model.predict(own) if wrapper and offsets is None else None
 
-    def with_offset(self, column: str) -> Adapter | None:
-        return replace(self, offset=column) if self.link in INVERSE_LINKS else None
+    @property
+    def open_link(self) -> str | None:
+        return self.link if self.offset is None and self.link in _INVERSE_LINKS else None
+
+    def with_offset(self, column: str) -> Adapter:
+        return replace(self, offset=column)
 
     def fit_options(self, model: Any, X: pd.DataFrame) -> dict[str, Any]:
         """Ready a clone for the table, and return further arguments for its `fit`."""
@@ -134,17 +139,3 @@ class BoosterAdapter(SklearnAdapter):
         rows = train if stops else train + validation
         options = self.fit_options(model, rows.X) | (self.watching(validation) if stops else {})
         model.fit(rows.X, rows.y, sample_weight=rows.weights, **options)
-
-
-def as_numbers(cells: pd.Series) -> pd.Series | None:
-    """Numbers and booleans, also where they are written as text. Anything else gives None."""
-    if cells.dtype.kind in "iufb":
-        return cells
-    if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind not in "OU":
-        return None
-    if pd.api.types.infer_dtype(cells) in ("boolean", "empty"):
-        return cells.astype("boolean").astype(np.float64)
-    (column,) = infer_schema(cells.to_frame()).columns
-    if column.parsed_as != "number":
-        return None
-    return pd.Series(np.asarray(convert(cells, column)), cells.index)

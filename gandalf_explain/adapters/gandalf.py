@@ -86,7 +86,9 @@ class GandalfAdapter(TorchAdapter):
         values = self.like.new_full((len(table), len(own.codebook.names)), torch.nan)
         values[:, self._used] = table.to(values)
         raw = predict_raw(own, values)
-        return log_probabilities(raw).exp() if own.target.is_classification else raw
+        if own.target.is_classification:
+            return log_probabilities(raw).exp()
+        return own.target.decode(raw.cpu().numpy()) if own.target.transform else raw
 
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> Any:
         return SklearnAdapter(self.model, self.name).fit(train, validation, seed)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.adapters.boosters import BoosterAdapter, as_numbers
+from gandalf_explain.adapters.boosters import BoosterAdapter
+from gandalf_explain.adapters.native_table import as_numbers
 from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.data.target import Task
 

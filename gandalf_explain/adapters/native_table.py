@@ -17,8 +17,8 @@ from torch import Tensor
 
 from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.columns import Column, Kind
-from gandalf_explain.data.schema import Schema
+from gandalf_explain.data.columns import Column, Kind, convert
+from gandalf_explain.data.schema import Schema, infer_schema
 from gandalf_explain.io.frames import as_frame, distinct_names
 
 _MAX_EXACT_WHOLE = 2**53
@@ -168,6 +168,20 @@ def as_given(frame: pd.DataFrame, template: Any) -> Any:
     if isinstance(template, np.ndarray):
         return frame.to_numpy(dtype=template.dtype)
     return frame.to_numpy() if isinstance(template, list | tuple | Tensor) else frame
+
+
+def as_numbers(cells: pd.Series) -> pd.Series | None:
+    """Numbers and booleans, also where they are written as text. Anything else gives None."""
+    if cells.dtype.kind in "iufb":
+        return cells
+    if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind not in "OU":
+        return None
+    if pd.api.types.infer_dtype(cells) in ("boolean", "empty"):
+        return cells.astype("boolean").astype(np.float64)
+    (column,) = infer_schema(cells.to_frame()).columns
+    if column.parsed_as != "number":
+        return None
+    return pd.Series(np.asarray(convert(cells, column)), cells.index)
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from gandalf_explain.core.errors import InputError, counted, listed
-from gandalf_explain.data.target import Target, Task, in_order
+from gandalf_explain.data.target import TRANSFORMS, Target, Task, in_order
 
 Scale = Literal["quantity", "probability", "logit"]
 
 # As in scikit-learn's log loss, so that a confident mistake costs much but not infinitely much.
-MIN_PROBABILITY = float(np.finfo(np.float64).eps)
+_MIN_PROBABILITY = float(np.finfo(np.float64).eps)
 _SUM_TOLERANCE = 1e-3
 
 
@@ -24,28 +24,37 @@ class Outputs:
     """`order` holds the model's output for each of the target's classes.
 
     A single output for two classes counts as the second. `assumed` says that the model does not
-    name its classes, so that the order is a guess.
+    name its classes, so that the order is a guess. With `rescale`, a quantity is in the target's
+    own units, and has yet to go through the target's transform.
     """
 
     target: Target
     scale: Scale
     order: tuple[int, ...] = ()
     assumed: bool = False
+    rescale: bool = False
 
     def raw(self, numbers: Tensor) -> Tensor:
         """Rows × the model's outputs → rows × the target's."""
         if self.scale == "quantity":
-            return numbers
-        if numbers.shape[1] == 1:
-            first = 1 - numbers if self.scale == "probability" else torch.zeros_like(numbers)
-            numbers = torch.cat([first, numbers], dim=1)
-        logits = (
-            numbers.clamp(min=MIN_PROBABILITY).log() if self.scale == "probability" else numbers
-        )
+            if not (self.rescale and self.target.transform):
+                return numbers
+            forward = TRANSFORMS[self.target.transform].forward
+            return torch.from_numpy(forward(numbers.cpu().numpy())).to(numbers)
+        if self.scale == "probability":
+            logits = both_sides(numbers).clamp(min=_MIN_PROBABILITY).log()
+        else:
+            logits = torch.nn.functional.pad(numbers, (len(self.order) - numbers.shape[1], 0))
         if len(self.order) == 2:
             return (logits[:, self.order[1]] - logits[:, self.order[0]])[:, None]
         logits = torch.stack([logits[:, output] for output in self.order], dim=1)
         return logits - logits.mean(dim=1, keepdim=True)
+
+
+def both_sides(probabilities: Tensor) -> Tensor:
+    """One probability a class, also from a model that gives only the second of two."""
+    single = probabilities.shape[1] == 1
+    return torch.cat([1 - probabilities, probabilities], dim=1) if single else probabilities
 
 
 def checked_numbers(name: str, returned: Any, rows: int, width: int | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 """A scikit-learn estimator or Pipeline, or anything else with their `predict`."""
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,7 @@ class SklearnAdapter(Adapter):
         return cells.to_numpy() if named and features is None and self.width else table
 
     def predict(self, table: Any) -> Any:
-        if self.task == "regression":
+        if self.task != "classification":
             return self.model.predict(table)
         if not hasattr(self.model, "predict_proba"):
             raise InputError(
@@ -95,18 +95,22 @@ class SklearnAdapter(Adapter):
         return dict(self.model.get_params())
 
     @property
-    def named_columns(self) -> Collection[str]:
+    def named_columns(self) -> Mapping[str, bool]:
         owners = (self.model, *self._parameters.values())
-        chosen = (part for owner in owners for part in getattr(owner, "transformers", ()))
-        keys = (np.ravel(keys) for _, step, keys in chosen if step != "drop" and not callable(keys))
-        return {str(key) for each in keys for key in each if isinstance(key, str)}
+        return {
+            str(key): step != "drop"
+            for owner in owners
+            for _, step, keys in getattr(owner, "transformers", ())
+            for key in np.ravel(keys)
+            if isinstance(key, str)
+        }
 
     def training_cells(self, cells: pd.DataFrame, typed: pd.DataFrame) -> pd.DataFrame:
-        """A Pipeline has its own encoding. For any other estimator, text is parsed."""
+        """A Pipeline encodes for itself. For others, text becomes numbers, dates or categories."""
         if any(hasattr(part, "steps") for part in (self.model, *self._parameters.values())):
             return cells
-        text = [name for name in cells if cells[name].dtype.kind in "OU"]
-        return cells.assign(**{name: typed[name].array for name in text})
+        text = [n for n in cells if cells[n].dtype.kind in "OU" and cells[n].dtype != "category"]
+        return cells.assign(**{name: _parsed(cells[name], typed[name]) for name in text})
 
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> Any:
         """An open `random_state` gets the report's seed."""
@@ -131,6 +135,12 @@ class SklearnAdapter(Adapter):
         inner = (model, *self._parameters.values())
         numbered = any(comes_from(part, "xgboost") for part in inner)
         model.fit(rows.X, rows.codes if numbered else rows.y, **weights)
+
+
+def _parsed(cells: pd.Series, typed: pd.Series) -> pd.Series:
+    if typed.dtype != "category":
+        return typed
+    return cells.astype(np.float64 if pd.api.types.infer_dtype(cells) == "boolean" else "category")
 
 
 def _coded_positions(model: Any, columns: Sequence[str]) -> Iterator[int]:

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from gandalf_explain.adapters.base import Adapter, TablePredictor
-from gandalf_explain.adapters.boosters import as_numbers
-from gandalf_explain.adapters.native_table import TensorRestorer
+from gandalf_explain.adapters.native_table import TensorRestorer, as_numbers
 from gandalf_explain.core.errors import InputError, listed
 
 

@@ -16,9 +16,12 @@ from scipy.special import expit, softmax
 from gandalf_explain.adapters.base import Adapter, Labelled
 from gandalf_explain.adapters.boosters import BoosterAdapter
 from gandalf_explain.adapters.native_table import as_given
-from gandalf_explain.adapters.xgboost_trees import LOG_OBJECTIVES, intact_levels, stored_levels
+from gandalf_explain.adapters.xgboost_export import TrainedXGBoost
+from gandalf_explain.adapters.xgboost_trees import intact_levels, stored_levels
 from gandalf_explain.core.errors import warn
 from gandalf_explain.data.target import Task
+
+_LOG_OBJECTIVES = ("count:poisson", "reg:gamma", "reg:tweedie")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class XGBoostAdapter(BoosterAdapter):
         kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
         wrappers = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
         if kind not in wrappers:
-            return booster
+            return TrainedXGBoost.of(booster) or booster
         model = wrappers[kind]()
         model.load_model(content)
         return model
@@ -66,17 +69,21 @@ class XGBoostAdapter(BoosterAdapter):
 
     @property
     def task(self) -> Task | None:
+        if (
+            self.is_fitted
+            and self._objective == "reg:logistic"
+            and not hasattr(self.model, "classes_")
+        ):
+            return None  # It serves for a share and for two classes alike.
         if not self._is_bare:
             return super().task
-        if self._objective == "reg:logistic":
-            return None
         return "classification" if self._objective.startswith(("bin", "multi")) else "regression"
 
     @property
     def link(self) -> str:
         if self._objective.startswith("multi:"):
             return "softmax"
-        if self._objective in LOG_OBJECTIVES:
+        if self._objective in _LOG_OBJECTIVES:
             return "log"
         return "logit" if ":logi" in self._objective else "identity"
 

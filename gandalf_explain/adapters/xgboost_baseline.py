@@ -29,6 +29,8 @@ _PATIENCE = 30
 _CHUNK_ROWS = 100_000
 # Before XGBoost 3.3, TreeSHAP on a GPU sends rows down wrong branches past this many levels.
 _MAX_GPU_LEVELS = 32
+# Up to so many typical deviations from zero, float32 is finer than XGBoost's bins.
+_MAX_DISTANCE = 2**14
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class XGBoostPredictor:
         encoded = values.new_empty(len(values), len(self.input_columns), dtype=torch.float32)
         for part, into in zip(values.split(_CHUNK_ROWS), encoded.split(_CHUNK_ROWS), strict=True):
             cells = part[:, self.input_columns]
-            inputs = cells - self.centres
+            inputs = torch.where(self.unseen.isfinite(), cells.floor(), cells - self.centres)
             if any(column.kind == "date" for column in self.codebook.schema.columns):
                 inputs = torch.where(self.periods > 0, cells % self.periods, inputs)
             into.copy_(inputs.clamp_(-1e38, 1e38).masked_fill_(cells >= self.unseen, torch.nan))
@@ -170,6 +172,14 @@ def _objective(target: Target) -> dict[str, Any]:
     return {"objective": "multi:softprob", "num_class": target.n_outputs}
 
 
+def _centre(cells: Tensor) -> float:
+    """Zero wherever float32 allows, so that the saved booster reads the user's own numbers."""
+    median = cells.nanmedian().nan_to_num()
+    deviations = (cells - median).abs()
+    typical = deviations.masked_fill(deviations == 0, torch.nan).nanmedian()
+    return float(median) if median.abs() > _MAX_DISTANCE * typical else 0.0
+
+
 def _untrained(
     codebook: Codebook, target: Target, train: Rows, device: torch.device
 ) -> XGBoostPredictor:
@@ -179,7 +189,7 @@ def _untrained(
             inputs.append((at, 0.0, 0.0, len(codebook.levels[column.name])))
         elif column.used:
             cells = train.values[:, at]
-            inputs.append((at, float(cells.nanmedian().nan_to_num()), 0.0, np.inf))
+            inputs.append((at, _centre(cells), 0.0, np.inf))
             periods = date_cycles(cells.cpu().numpy()) if column.kind == "date" else []
             inputs += [(at, 0.0, period, np.inf) for period in periods]
     columns, centres, days, unseen = torch.tensor(inputs, dtype=torch.float64, device=device).T

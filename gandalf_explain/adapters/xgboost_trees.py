@@ -1,4 +1,4 @@
-"""The user's own fitted XGBoost model as the baseline: exactly as it predicts, or not at all."""
+"""The user's XGBoost as the baseline, read tree by tree for its importances and TreeSHAP."""
 
 import json
 from collections import defaultdict
@@ -11,15 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import torch
 import xgboost
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from gandalf_explain.adapters.fit_checks import check_fit, check_offsets, checked_rows, reads_sparse
 from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.columns import Column, convert
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target, in_order
-from gandalf_explain.model import log_probabilities, predict_raw
 
 _TRUTH = {"false": "0", "true": "1"}
 # Under these, the sum of the trees is the quantity that GANDALF's attributions add up to.
@@ -27,9 +26,7 @@ _QUANTITY_OBJECTIVES = (
     *("reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"),
     *("reg:quantileerror", "reg:squaredlogerror"),
 )
-LOG_OBJECTIVES = ("count:poisson", "reg:gamma", "reg:tweedie")
 _CLASS_OBJECTIVES = ("binary:logistic", "multi:softprob", "multi:softmax", "reg:logistic")
-_MAX_CHECKED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -258,8 +255,8 @@ def adopt_xgboost(
     `rows` show whether the model reads the table and numbers the classes as assumed. `names` are
     the table's columns in order, for a model that was trained on a bare array.
     """
-    whole = _booster_of(model)
-    booster = _at_best_round(whole, tell=whole is model)
+    whole = booster_of(model)
+    booster = at_best_round(whole, tell=whole is model)
     learner = json.loads(booster.save_raw("json"))["learner"]
     mixing = _mixing(learner, target).to(device)
     missing = getattr(model, "missing", None)
@@ -269,18 +266,22 @@ def adopt_xgboost(
     booster.set_param({"device": "cpu"})
     inputs.check(codebook, rows.values)
     adopted = AdoptedXGBoost(codebook, target, booster, inputs.to(device), mixing)
-    spaced = np.linspace(0, len(rows) - 1, min(len(rows), _MAX_CHECKED_ROWS)).astype(int)
-    sample = rows.take(spaced).to(device)
-    _check_fit(adopted, sample)
+    sample, sparse = checked_rows(rows, device), replace(adopted.inputs, missing=0.0)
+    if "c" not in (booster.feature_types or ()) and reads_sparse(
+        "xgboost", adopted, replace(adopted, inputs=sparse), sample
+    ):
+        adopted = replace(adopted, inputs=sparse)
+    check_fit("xgboost", adopted, sample, assumed_order=True)
+    check_offsets("xgboost", adopted, sample, log_link=False)
     _check_scales(adopted, trees, sample.values)
     return adopted
 
 
-def _booster_of(model: Any) -> xgboost.Booster:
+def booster_of(model: Any) -> xgboost.Booster:
     if not isinstance(model, xgboost.Booster | xgboost.XGBModel):
         raise InputError(
             f"The baseline is a {type(model).__name__}. Pass a fitted XGBClassifier, XGBRegressor "
-            "or Booster; of a Pipeline, pass the last step with the table that it reads."
+            "or Booster. Any other model goes in as models={'mine': model}."
         )
     try:
         booster = model if isinstance(model, xgboost.Booster) else model.get_booster()
@@ -292,7 +293,7 @@ def _booster_of(model: Any) -> xgboost.Booster:
     return booster
 
 
-def _at_best_round(booster: xgboost.Booster, tell: bool) -> xgboost.Booster:
+def at_best_round(booster: xgboost.Booster, tell: bool) -> xgboost.Booster:
     best, rounds = booster.attr("best_iteration"), booster.num_boosted_rounds()
     if best is None or int(best) + 1 >= rounds:
         return booster.copy()
@@ -308,12 +309,14 @@ def _at_best_round(booster: xgboost.Booster, tell: bool) -> xgboost.Booster:
 def _trees(learner: dict[str, Any]) -> list[dict[str, Any]]:
     ensemble = learner["gradient_booster"]
     if ensemble["name"] == "gblinear":
-        raise InputError("The baseline is linear (gblinear). Train it with booster='gbtree'.")
+        raise InputError(
+            "The baseline is linear (gblinear), so it has no trees. Pass it in models=."
+        )
     trees: list[dict[str, Any]] = ensemble.get("gbtree", ensemble)["model"]["trees"]
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
         raise InputError(
             "The baseline has multi_strategy='multi_output_tree', for which XGBoost has no "
-            "TreeSHAP. Train it with 'one_output_per_tree'."
+            "TreeSHAP. Pass it in models=, or train it with 'one_output_per_tree'."
         )
     return trees
 
@@ -340,7 +343,7 @@ def _checked_class_count(learner: dict[str, Any], target: Target) -> int:
         raise InputError(
             f"The baseline has the objective {objective!r}, so its trees do not add up to the "
             f"{target.units} that this {target.task} explains. Train it with {known[0]!r} "
-            f"or {known[1]!r}, or change --task."
+            f"or {known[1]!r}, change --task, or pass it in models=."
         )
     if int(shape["num_target"]) > 1:
         raise InputError(
@@ -354,37 +357,6 @@ def _checked_class_count(learner: dict[str, Any], target: Target) -> int:
             f"{len(target.classes)}: {listed(target.classes)}. Pass the table it was trained on."
         )
     return classes
-
-
-def _check_fit(adopted: AdoptedXGBoost, rows: Rows) -> None:
-    """A model file does not say how labels were numbered, or what was done to a column first."""
-    raw, target = predict_raw(adopted, rows.values), adopted.target
-    if target.is_classification:
-        _check_numbering(target, log_probabilities(raw).cpu().numpy(), rows.y.cpu().numpy())
-    elif (raw[:, 0] - rows.y).square().mean() > rows.y.var():
-        message = (
-            f"The baseline predicts {target.name!r} worse than its mean does. If it was trained "
-            "on a transformed target or on scaled or reordered columns, pass that table."
-        )
-        warn(message, stacklevel=3)
-
-
-def _check_numbering(target: Target, logs: np.ndarray, y: np.ndarray) -> None:
-    """Match each class to the output that rises on its rows, whatever the classes' shares."""
-    present = np.unique(y)
-    by_class = np.array([logs[y == code].mean(axis=0)[present] for code in present])
-    best = by_class[linear_sum_assignment(by_class, maximize=True)].sum()
-    if best <= by_class.trace() + 1e-9:
-        return
-    labels = in_order(target.classes)
-    cause = (
-        f"The baseline's predictions do not fit {target.name!r} with {listed(labels)} numbered "
-        "from 0 in that order."
-    )
-    if labels != list(range(len(labels))):
-        raise InputError(f"{cause} Give the target as the numbers that the model was trained on.")
-    message = f"{cause} Check that it was trained on this target and these columns."
-    warn(message, stacklevel=4)
 
 
 def _check_scales(adopted: AdoptedXGBoost, trees: list[dict[str, Any]], values: Tensor) -> None:

@@ -128,6 +128,10 @@ def report(
     mixed_precision: flags.MixedPrecision = False,
     tune: flags.Tune = 0,
     model: flags.Fitted = None,
+    compare: flags.Compare = None,
+    primary: flags.Primary = None,
+    no_train: flags.NoTrain = False,
+    base_margin: flags.BaseMargin = None,
     sheet: flags.Sheet = None,
     separator: flags.Separator = None,
     decimal: flags.Decimal = None,
@@ -166,6 +170,10 @@ def report(
         mixed_precision=mixed_precision or None,
         tune=tune or None,
         model=model,
+        models=flags.by_name("--compare", compare),
+        primary=primary,
+        train=not no_train,
+        base_margin=flags.base_margin(base_margin),
         **flags.reading(
             sheet, separator, decimal, encoding, header_row, date_order, missing=missing
         ),

@@ -13,6 +13,7 @@ def _flag(panel: str | None, name: str, metavar: str | None, text: str) -> Any:
 
 
 _READ, _TYPE, _SPLIT, _MODEL = "Reading the file", "Columns", "Split and weights", "Model"
+_OWN = "Your own models"
 Names = list[str] | None
 
 Table = Annotated[
@@ -112,6 +113,17 @@ Tune = Annotated[int, _flag(_MODEL, "--tune", "TRIALS", "Tune both models on val
 Fitted = Annotated[
     Path | None, _flag(_MODEL, "--model", "FILE", "Explain this model instead of training one.")
 ]
+Compare = Annotated[
+    Names,
+    _flag(_OWN, "--compare", "NAME=FILE", "Add an XGBoost, LightGBM, CatBoost or GANDALF file."),
+]
+Primary = Annotated[
+    str | None, _flag(_OWN, "--primary", "NAME", "The model that the answer is about; the first.")
+]
+NoTrain = Annotated[bool, _flag(_OWN, "--no-train", None, "Train neither GANDALF nor XGBoost.")]
+BaseMargin = Annotated[
+    Names, _flag(_OWN, "--base-margin", "[NAME=]COLUMN", "A booster's offset in training.")
+]
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -145,6 +157,26 @@ def class_weight(entries: list[str] | None) -> str | dict[str, float] | None:
         raise InputError(
             f"--class-weight is {' '.join(entries)!r}. Give balanced, or LABEL=N such as yes=5."
         ) from None
+
+
+def by_name(flag: str, entries: list[str] | None) -> dict[str, str] | None:
+    """`NAME=VALUE` entries. A value may hold further equals signs."""
+    named: dict[str, str] = {}
+    for entry in entries or ():
+        name, _, value = entry.partition("=")
+        if not (name and value):
+            raise InputError(
+                f"{flag} is {entry!r}. Put a model's name first: mine={entry.strip('=')}"
+            )
+        if name in named:
+            raise InputError(f"{flag} names the model {name!r} twice. Give each its own name.")
+        named[name] = value
+    return named or None
+
+
+def base_margin(entries: list[str] | None) -> str | dict[str, str] | None:
+    plain = entries and len(entries) == 1 and "=" not in entries[0]
+    return entries[0] if entries and plain else by_name("--base-margin", entries)
 
 
 def default_folder(table: Path) -> Path:

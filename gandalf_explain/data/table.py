@@ -32,12 +32,16 @@ _DETECT = ReadOptions()
 
 @dataclass(frozen=True)
 class LoadedTable:
-    """A typed table with all its columns. `notes` are about the file; columns have their own."""
+    """A typed table with all its columns. `notes` are about the file; columns have their own.
+
+    `cells` are the same rows before typing.
+    """
 
     frame: pd.DataFrame
     schema: Schema
     notes: tuple[str, ...]
     sha256: str
+    cells: pd.DataFrame
 
 
 def read_table(
@@ -118,7 +122,7 @@ def load_table(
         )
     if schema is not None:
         found = _recounted(found, frame)
-    return LoadedTable(frame, found, tuple(reading.notes), sha256)
+    return LoadedTable(frame, found, tuple(reading.notes), sha256, raw)
 
 
 def iter_chunks(

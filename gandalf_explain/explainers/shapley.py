@@ -108,6 +108,8 @@ def shapley(
             "A sample such as background.sample(200) gives nearly the same values."
         )
         warn(message, stacklevel=2)
+    if adapted.caveat and output == "raw":
+        warn(adapted.caveat, stacklevel=2)
     return game.explain(adapted.values(X), data)
 
 

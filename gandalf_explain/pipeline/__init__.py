@@ -16,11 +16,13 @@ from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, reso
 from gandalf_explain.core.errors import keeping_warnings
 from gandalf_explain.data.synthetic import Truth
 from gandalf_explain.evaluation.rankings import truth_scores
-from gandalf_explain.model import HasTrees, NamedModel
+from gandalf_explain.io.frames import distinct_names
+from gandalf_explain.model import HasTrees, NamedModel, log_probabilities, predict_raw
 from gandalf_explain.pipeline.dataset import opening, prepare_dataset
 from gandalf_explain.pipeline.labelled import as_columns
+from gandalf_explain.pipeline.lineup import line_up
 from gandalf_explain.pipeline.measurements import Measurements, check_truth, checked_rankings
-from gandalf_explain.pipeline.models import Job, make_models
+from gandalf_explain.pipeline.models import MODELS, Job, make_models
 from gandalf_explain.pipeline.options import Effort, ExplainOptions, effort_named, sort_options
 from gandalf_explain.report.report import Report
 from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
@@ -41,6 +43,10 @@ def explain(
     target: str,
     *,
     test: Any = None,
+    models: Mapping[str, Any] | None = None,
+    primary: str | None = None,
+    train: bool = True,
+    base_margin: str | Mapping[str, str] | None = None,
     model: Any = None,
     baseline: Any = None,
     rankings: Mapping[str, Any] | None = None,
@@ -51,7 +57,7 @@ def explain(
     verbose: bool = True,
     **options: Unpack[ExplainOptions],
 ) -> Report:
-    """Train GANDALF and XGBoost on a table, explain both, and test the explanations.
+    """Explain GANDALF, XGBoost and your own models on a table, and test the explanations.
 
     Parameters
     ----------
@@ -60,11 +66,22 @@ def explain(
         The column to predict.
     test : DataFrame or path, optional
         Held-out rows in a table of their own. Otherwise a fifth of `table` is held out.
+    models : dict, optional
+        Your own models by name: anything that `shapley` takes, or a model file. A fitted one needs
+        `test`, unless it is the GANDALF of a report on this same table. An unfitted estimator is
+        cloned and trained on the report's split.
+    primary : str, optional
+        The model that the answer is about: by default the first of `models`, else "gandalf".
+    train : bool
+        If false, neither GANDALF nor XGBoost is trained, and the sections on them are left out.
+    base_margin : str or dict, optional
+        The column that your fitted boosters had as base margin, initial score or baseline, or
+        such a column for each model by name.
     model : GANDALF estimator or path, optional
         A fitted GANDALF or model file to explain, or an unfitted one whose settings to use.
     baseline : XGBoost model, optional
-        Your own fitted XGBoost. A fitted model of either kind needs `test`, unless it comes from
-        a report on this same table.
+        Your own fitted XGBoost, in place of the one that would be trained. Like `model`, it
+        needs `test` as `models` do.
     rankings : dict of Series, optional
         Importances of your own, by name, to score beside the others.
     truth : Truth, optional
@@ -99,20 +116,23 @@ def explain(
     level, seed = effort_named(effort), resolve_seed(random_state)
     where = resolve_device(device, options.get("scheduler"))
     table, target, test, named = as_columns(table, target, test, options)
-    table_options, request = sort_options(model, baseline, named, where)
     step = progress.StepTimer()
 
     with progress.showing(verbose), keeping_warnings() as warned:
+        lineup = line_up(
+            list(MODELS), models, primary, train, baseline, base_margin, model is not None
+        )
+        table_options, request = sort_options(model, lineup, named, where)
         with step("Reading the table"):
             dataset = prepare_dataset(table, str(target), test, table_options, request, seed)
             brought = checked_rankings(rankings, dataset.codebook)
             check_truth(truth, dataset.codebook)
         progress.announce(opening(dataset.summary))
         job = Job(dataset, request, level, where, seed, step, str(device))
-        models = make_models(job)
-        level = level.scaled_to([each.predictor for each in models])
+        made = make_models(job)
+        level = level.scaled_to([each.predictor for each in made])
 
-        measure = Measurements(dataset.to(where), models, level, seed)
+        measure = Measurements(dataset.to(where), made, level, seed)
         with step("Explaining the models"):
             found = measure.explanations(brought)
         with step("Removing columns"):
@@ -136,7 +156,7 @@ def explain(
             verdict=trust.verdict,
             checks=trust.checks,
             masks=found.masks,
-            run=_run(job, models, level),
+            run=_run(job, made, level),
             history=measure.masked.history if measure.masked else None,
             stage_splits=trust.stage_splits,
             uncertainty=trust.uncertainty,
@@ -154,7 +174,29 @@ def explain(
             row_explanations=behaviour.row_explanations,
             models=found.models,
         )
-        return Report(results, measure.masked and measure.masked.fitted, found.attributions)
+        fitted = {each.name: each.fitted for each in made}
+        gandalf = measure.masked and measure.masked.fitted
+        return Report(results, gandalf, found.attributions, fitted, _predictions(measure))
+
+
+def _predictions(measure: Measurements) -> pandas.DataFrame:
+    """For each held-out row the target, each model's prediction, and then the probabilities."""
+    target, test = measure.dataset.target, measure.dataset.test
+    raws = {each.name: predict_raw(each.predictor, test.values).cpu() for each in measure.models}
+    y = test.y.cpu().numpy()
+    if target.is_classification:
+        labels = pandas.Series(target.classes).to_numpy()
+        shares = {name: log_probabilities(raw).exp().numpy() for name, raw in raws.items()}
+        columns = [(target.name, labels[y])]
+        columns += [(name, labels[each.argmax(axis=1)]) for name, each in shares.items()]
+        for name, each in shares.items():
+            columns += [(f"{name}_probability_{c}", p) for c, p in zip(labels, each.T, strict=True)]
+    else:
+        numbers = [(target.name, y), *((name, raw[:, 0].numpy()) for name, raw in raws.items())]
+        columns = [(name, target.decode(each)) for name, each in numbers]
+    names, cells = zip(*columns, strict=True)
+    frame = pandas.DataFrame(dict(zip(distinct_names(names), cells, strict=True)))
+    return frame.set_axis(measure.dataset.test_labels)
 
 
 def _run(job: Job, models: Sequence[NamedModel], effort: Effort) -> Run:

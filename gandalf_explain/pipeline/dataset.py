@@ -1,5 +1,6 @@
 """The rows of one report: which train, which stop the training, and which are held out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from gandalf_explain.evaluation.waterfalls import find_rows
 from gandalf_explain.gandalf.estimators import GandalfEstimator
 from gandalf_explain.pipeline.labelled import LabelledTable, read_labelled, read_test, remembering
 from gandalf_explain.pipeline.options import ModelRequest, TableOptions
+from gandalf_explain.pipeline.own_models import OwnTable, read_for
 from gandalf_explain.results.run import ColumnSummary, DataSummary, summarise_columns
 
 _MIN_TEST_ROWS = 2
@@ -25,7 +27,10 @@ _MIN_TEST_ROWS = 2
 
 @dataclass(frozen=True)
 class Dataset:
-    """`named` are the rows that the user wants explained. Labels are the table's row labels."""
+    """`named` are the rows that the user wants explained. Labels are the table's row labels.
+
+    `own` has the user's cells, if they brought models that need them.
+    """
 
     codebook: Codebook
     target: Target
@@ -39,6 +44,7 @@ class Dataset:
     origin: Origin
     sampling: Sampling
     summary: DataSummary
+    own: OwnTable | None = None
 
     def to(self, device: torch.device) -> "Dataset":
         parts = ("train", "validation", "test", "named")
@@ -48,24 +54,30 @@ class Dataset:
 def prepare_dataset(
     table: Any, target_name: str, test: Any, options: TableOptions, request: ModelRequest, seed: int
 ) -> Dataset:
-    if request.baseline is not None and test is None:
+    lineup = request.lineup
+    origins = [getattr(each.model, "origin_", None) for each in lineup.adapters if each.is_fitted]
+    if test is None and None in origins:
         raise _nothing_held_out()
     fixed = request.fitted.predictor_.codebook if request.fitted else None
-    trained = request.fitted.origin_ if request.fitted else None
     if request.fitted:
+        origins.insert(0, request.fitted.origin_)
         options = remembering(options, target_name, request.fitted.predictor_.target)
-    main = read_labelled(table, target_name, options, fixed.schema if fixed else None, trained)
+    trained = origins[0] if request.fitted or (origins and test is None) else None
+    if fixed:
+        main = read_labelled(table, target_name, options, fixed.schema, trained)
+    else:
+        main = read_for(lineup.adapters, lineup.own, table, target_name, options, trained)
+    if lineup.own and main.target in lineup.names:
+        raise InputError(f"The name {main.target!r} is already taken by the target. Use another.")
     options = main.options
     features = fixed.schema if fixed else main.features()
-    other = None if test is None else _read_test(test, main, features, request.fitted)
+    other = None if test is None else _read_test(test, main, features, origins)
     target = _target(main, options, request.fitted)
-    own = _own_split(request.fitted, main, other)
+    own = _own_split(origins, main, other, reuse=trained is not None)
     split = own or _new_split(
         main, target, options, 0.0 if other else options.test_share, request.validation_share, seed
     )
-    codebook = fixed or _codebook(
-        features, main, split, None if request.baseline is None else other
-    )
+    codebook = fixed or _codebook(features, main, split, None if lineup.baseline is None else other)
     rows = main.rows(codebook, target)
     held, held_at = (other, np.arange(len(other.frame))) if other else (main, split.test)
     held_rows = other.rows(codebook, target) if other else rows
@@ -79,13 +91,20 @@ def prepare_dataset(
         notes += about_test_table(main, other, target, options)
         departures = codebook.departures(test_rows.values, other.frame).notes()
         notes += tuple(f"Test table: {note}" for note in departures)
-    elif request.fitted:
+    elif origins:
         notes += about_reused_split(split, options)
     if not other:
         notes += (codebook.unseen_note(test_rows.values),)
+    own_table = None
+    if lineup.own:
+        parts = [(main, rows), *([(other, held_rows)] if other else [])]
+        own_table = OwnTable.of(parts, codebook, target, split)
+        rows, held_rows = own_table.parts[0], own_table.parts[-1]
+        test_rows = held_rows.take(held_at)
     test_groups = None if groups is None else groups.to_numpy()[held_at]
     origin = Origin.of(main.sha256, len(main.frame), split, **main.roles)
     made = trained if own and trained else origin
+    brought_first = any(each.name == lineup.names[0] for each in lineup.adapters)
     sampling = Sampling(
         kind="table" if other else "time" if made.time else "group" if made.group else "random",
         time=made.time,
@@ -95,7 +114,7 @@ def prepare_dataset(
             held.frame.index[held_at],
         ),
         clocks=main.clocks(codebook, split.train),
-        fresh_validation=own is not None or not request.fitted,
+        fresh_validation=not brought_first and (own is not None or not request.fitted),
     )
     return Dataset(
         codebook=codebook,
@@ -123,6 +142,7 @@ def prepare_dataset(
             test_rows=len(held_at),
             explained_rows=0,
         ),
+        own=own_table,
     )
 
 
@@ -222,17 +242,22 @@ def _new_split(
 
 
 def _own_split(
-    fitted: GandalfEstimator | None, main: LabelledTable, test: LabelledTable | None
+    origins: Sequence[Origin | None], main: LabelledTable, test: LabelledTable | None, reuse: bool
 ) -> Split | None:
-    """A fitted model's record of its split. Without one, nothing in the table is held out."""
-    origin = fitted.origin_ if fitted else None
-    if origin and origin.data_sha256 == main.sha256 and len(origin.roles) == len(main.frame):
-        split = origin.split()
-        if test or len(split.test):
-            return split
-    if fitted and not test:
-        raise _nothing_held_out()
-    return None
+    """The first fitted model's record of its split. Only rows that all held out are held out."""
+    splits = [
+        origin.split()
+        if origin and origin.data_sha256 == main.sha256 and len(origin.roles) == len(main.frame)
+        else None
+        for origin in origins
+    ]
+    first = splits[0] if reuse else None
+    if test or not origins:
+        return first
+    held_out = first.test if first else np.arange(0)
+    if len(held_out) and all(each and np.isin(held_out, each.test).all() for each in splits):
+        return first
+    raise _nothing_held_out()
 
 
 def _nothing_held_out() -> InputError:
@@ -243,14 +268,13 @@ def _nothing_held_out() -> InputError:
 
 
 def _read_test(
-    test: Any, main: LabelledTable, features: Schema, fitted: GandalfEstimator | None
+    test: Any, main: LabelledTable, features: Schema, origins: Sequence[Origin | None]
 ) -> LabelledTable:
     try:
         other = read_test(test, main, features)
     except InputError as error:
         raise InputError(f"In the test table: {error}") from None
-    trained_on = fitted.origin_.data_sha256 if fitted and fitted.origin_ else None
-    if other.sha256 in (main.sha256, trained_on):
+    if other.sha256 in (main.sha256, *(origin.data_sha256 for origin in origins if origin)):
         raise _test_is_training()
     return other
 

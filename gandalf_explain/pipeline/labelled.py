@@ -28,6 +28,7 @@ class LabelledTable:
     """The rows that have a target. `schema` describes the whole table, the target included.
 
     `options` are those that it was read with, including any that a fitted model remembers.
+    `cells` are the rows before typing, and `template` the table as it was given, unless a file.
     """
 
     source: str
@@ -38,6 +39,15 @@ class LabelledTable:
     notes: tuple[str, ...]
     sha256: str
     options: TableOptions
+    cells: pd.DataFrame
+    template: Any
+
+    @property
+    def withheld(self) -> set[str]:
+        """The columns that are no inputs because the user dropped them or gave them a role."""
+        options = self.options
+        named = {*options.drop, options.group, options.id_column, self.roles["weight"]}
+        return {name for name in named if name is not None and name not in self.schema.used}
 
     @property
     def y(self) -> pd.Series:
@@ -163,8 +173,9 @@ def read_labelled(
         notes += (f"Left out: {counted(int((weights == 0).sum()), 'row')} of weight zero.",)
         known = known.copy()
         known[known], weights = weights > 0, weights[weights > 0]
+    is_file = isinstance(table, str | os.PathLike)
     return LabelledTable(
-        source=Path(table).name if isinstance(table, str | os.PathLike) else "",
+        source=Path(table).name if is_file else "",
         frame=frame if known.all() else frame[known],
         schema=loaded.schema if schema else _without_roles(loaded.schema, options),
         target=target,
@@ -172,6 +183,8 @@ def read_labelled(
         notes=notes,
         sha256=loaded.sha256,
         options=options,
+        cells=loaded.cells if known.all() else loaded.cells[known],
+        template=None if is_file else table,
     )
 
 

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
+from gandalf_explain.adapters.base import Adapter
 from gandalf_explain.adapters.xgboost_baseline import fit_xgboost
+from gandalf_explain.adapters.xgboost_export import TrainedXGBoost
 from gandalf_explain.adapters.xgboost_trees import adopt_xgboost
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import StepTimer
@@ -54,7 +56,7 @@ class Job:
                 training.tune,
                 seed=self.seed,
                 fixed=[name for name in self.request.parameters if name in GANDALF_RANGES],
-                baseline=self.request.baseline is None,
+                baseline=not self.request.lineup.has_baseline,
                 journal=training.tune_journal,
                 scheduler=training.scheduler,
             )
@@ -85,7 +87,7 @@ def train_xgboost(name: str, job: Job) -> NamedModel:
         )
         options: dict[str, Any] = {"seed": job.seed, "device": job.device, "parameters": settings}
         predictor = fit_xgboost(dataset.codebook, dataset.target, train, validation, **options)
-    return _trees(name, predictor)
+    return _trees(name, predictor, TrainedXGBoost(predictor))
 
 
 MODELS: dict[str, Callable[[str, Job], NamedModel]] = {
@@ -97,22 +99,33 @@ MODELS: dict[str, Callable[[str, Job], NamedModel]] = {
 def make_models(job: Job) -> list[NamedModel]:
     """The primary model first. The user's own are checked before any training, as they may fail."""
     brought = {model.name: model for model in _brought(job)}
-    return [brought.get(name) or train(name, job) for name, train in MODELS.items()]
+    names = job.request.lineup.names
+    return [brought.get(name) or MODELS[name](name, job) for name in names]
 
 
 def _brought(job: Job) -> list[NamedModel]:
-    dataset, models = job.dataset, []
-    if (baseline := job.request.baseline) is not None:
+    dataset, lineup = job.dataset, job.request.lineup
+    models = [_own(adapter, job) for adapter in lineup.own if adapter.is_fitted]
+    if (baseline := lineup.baseline) is not None:
         names = [column.name for column in dataset.summary.columns]
         parts = (dataset.train, dataset.validation, dataset.test)
         rows = Rows(torch.cat([p.values for p in parts]), torch.cat([p.y for p in parts]))
         trees = adopt_xgboost(baseline, dataset.codebook, dataset.target, job.device, rows, names)
-        models.append(_trees("xgboost", trees))
+        models.append(_trees("xgboost", trees, baseline))
     if (estimator := copy.copy(job.request.fitted)) is not None:
         # A copy on the report's device, which names the target as the table does.
         estimator.predictor_ = replace(estimator.predictor_.to(job.device), target=dataset.target)
         models.append(_gandalf("gandalf", estimator))
-    return models
+    return models + [_own(adapter, job) for adapter in lineup.own if not adapter.is_fitted]
+
+
+def _own(adapter: Adapter, job: Job) -> NamedModel:
+    table, cells = job.dataset.own, None
+    assert table is not None
+    if not adapter.is_fitted:
+        with job.step(f"Training {adapter.name}"):
+            adapter, cells = table.train(adapter, job.seed)
+    return NamedModel(adapter.name, table.predictor(adapter, job.device, cells), adapter.model)
 
 
 def _new_gandalf(job: Job) -> GandalfEstimator:
@@ -150,6 +163,6 @@ def _gandalf(name: str, estimator: GandalfEstimator) -> NamedModel:
     return NamedModel(name, estimator.predictor_, estimator, estimator.history_, settings)
 
 
-def _trees(name: str, predictor: HasTrees) -> NamedModel:
+def _trees(name: str, predictor: HasTrees, fitted: Any) -> NamedModel:
     rounds = predictor.booster.num_boosted_rounds()
-    return NamedModel(name, predictor, predictor.booster, settings={f"{name}_rounds": rounds})
+    return NamedModel(name, predictor, fitted, settings={f"{name}_rounds": rounds})

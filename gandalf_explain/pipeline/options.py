@@ -16,6 +16,7 @@ from gandalf_explain.gandalf.estimators import GandalfEstimator, load_model
 from gandalf_explain.gandalf.settings import Settings, check_settings
 from gandalf_explain.io.atomic import PathLike
 from gandalf_explain.model import HasGradients, Predictor
+from gandalf_explain.pipeline.lineup import Lineup
 from gandalf_explain.tuning.search import check_tuning
 
 # Past these sizes, fewer rows are measured, so that a report's time levels off.
@@ -119,10 +120,10 @@ class Training:
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """The user's fitted models, and the parameters of a GANDALF to train if they brought none."""
+    """The user's models, and the parameters of a GANDALF to train if they brought none."""
 
     fitted: GandalfEstimator | None
-    baseline: Any
+    lineup: Lineup
     parameters: dict[str, Any]
     training: Training
 
@@ -188,7 +189,7 @@ _NAMES[-1].append("class_weight")
 
 
 def sort_options(
-    model: Any, baseline: Any, options: Mapping[str, Any], device: torch.device
+    model: Any, lineup: Lineup, options: Mapping[str, Any], device: torch.device
 ) -> tuple[TableOptions, ModelRequest]:
     """Tell the table's options from the model's. An unfitted `model` lends its parameters."""
     model = _estimator(model, device)
@@ -212,7 +213,9 @@ def sort_options(
     table["columns"] = {str(name): kind for name, kind in dict(table.get("columns", {})).items()}
     table["rows"] = list(table.get("rows", ()))
     table["drop"] = [str(name) for name in table.get("drop", ())]
-    request = ModelRequest(fitted, baseline, parameters, Training(**training))
+    request = ModelRequest(fitted, lineup, parameters, Training(**training))
+    if model is not None and not fitted and not lineup.train:
+        raise InputError("With --no-train, the GANDALF in model= must be fitted already.")
     _check(request)
     return TableOptions(**table, reading=ReadOptions(**reading)), request
 
@@ -223,6 +226,11 @@ def _check(request: ModelRequest) -> None:
     if request.training.tune:
         check_tuning(request.training.tune)
     asked = [*request.parameters, *(["tune"] if request.training.tune else [])]
+    if asked and not request.lineup.train:
+        raise InputError(
+            f"With --no-train nothing of ours is trained, so {listed(asked)} cannot apply. Leave "
+            "out one or the other."
+        )
     if request.fitted and asked:
         raise InputError(
             f"The model is already fitted, so {listed(asked)} cannot apply. Leave out the "
@@ -236,7 +244,8 @@ def _estimator(model: Any, device: torch.device) -> GandalfEstimator | None:
     if model is not None and not isinstance(model, GandalfEstimator):
         raise InputError(
             f"The model is a {type(model).__name__}. Give a GandalfClassifier, a GandalfRegressor "
-            "or a model file; an XGBoost model goes in as baseline=."
+            "or a model file. Any other goes in as models={'mine': model}, and an XGBoost can also "
+            "be the baseline=."
         )
     return model
 

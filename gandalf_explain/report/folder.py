@@ -3,7 +3,7 @@
 import os
 import secrets
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -18,7 +18,13 @@ from gandalf_explain.report.results import Results
 PAGE = "report.html"
 RESULTS = "results.json"
 MODEL = "model.safetensors"
+XGBOOST = "xgboost.ubj"
+PREDICTIONS = "held_out.parquet"
 
+Writer = Callable[[Path], object]
+
+# These cannot be made again from the results.
+_KEPT = (MODEL, XGBOOST, PREDICTIONS)
 _SUBFOLDERS = ("tables", "figures")
 
 
@@ -35,7 +41,7 @@ def check_destination(folder: PathLike, overwrite: bool = False) -> None:
     folder = Path(folder).expanduser()
     for place in (folder, *(folder / name for name in _SUBFOLDERS)):
         atomic.check_writable_folder(place)
-    for name in (PAGE, RESULTS, MODEL):
+    for name in (PAGE, RESULTS, *_KEPT):
         if (folder / name).is_dir():
             raise InputError(
                 f"{str(folder / name)!r} is a folder. Move it, or choose another --out."
@@ -50,17 +56,17 @@ def check_destination(folder: PathLike, overwrite: bool = False) -> None:
 def save_folder(
     folder: PathLike,
     results: Results,
-    save_model: Callable[[Path], object] | None,
+    kept: Mapping[str, Writer],
     overwrite: bool = False,
 ) -> Path:
-    """Write the whole folder and return the page's path."""
+    """Write the whole folder and return the page's path. `kept` writes models and predictions."""
     folder = Path(folder).expanduser()
     check_destination(folder, overwrite)
     with atomic.explaining_failure(folder), atomic.locked(folder):
         if overwrite or not _main_files(folder):
-            _save(folder, results, save_model)
+            _save(folder, results, kept)
             return folder / PAGE
-    raise kept_aside(folder, lambda place: save_folder(place, results, save_model))
+    raise kept_aside(folder, lambda place: save_folder(place, results, kept))
 
 
 def kept_aside(folder: Path, save: Callable[[Path], object]) -> InputError:
@@ -72,17 +78,17 @@ def kept_aside(folder: Path, save: Callable[[Path], object]) -> InputError:
     )
 
 
-def _save(folder: Path, results: Results, save_model: Callable[[Path], object] | None) -> None:
+def _save(folder: Path, results: Results, kept: Mapping[str, Writer]) -> None:
     document = to_document(results)
     _tidy(folder)
     saved = _watch(folder)
     with swap.staging(folder) as staged:
-        core = _write_core(staged, document, save_model)
+        core = _write_core(staged, document, kept)
         replacing = bool(_main_files(folder))
         if not replacing:
             swap.swap_in(folder, staged, core, [])
         try:
-            _publish(folder, results, document, (staged if replacing else folder) / MODEL)
+            _publish(folder, results, document, staged if replacing else folder)
         except BaseException as error:
             earlier = replacing and not saved()
             place = _rescue(folder, staged, core) if earlier else folder
@@ -114,7 +120,7 @@ def render(folder: PathLike) -> Path:
         try:
             _tidy(folder)
             _watch(folder)
-            _publish(folder, results, document, folder / MODEL)
+            _publish(folder, results, document, folder)
         except Exception as error:
             raise _drawing_error(folder, error, earlier=False) from error
     return folder / PAGE
@@ -123,6 +129,13 @@ def render(folder: PathLike) -> Path:
 def read_results(folder: PathLike) -> Results:
     folder = report_folder(folder)
     return parse_results(read_document(swap.settled_path(folder, RESULTS)), folder / RESULTS)
+
+
+def kept_files(folder: Path) -> dict[str, Path]:
+    """Those of the report's own models and predictions that the folder still has."""
+    files = read_document(swap.settled_path(folder, RESULTS)).get("files", ())
+    paths = {name: swap.settled_path(folder, name) for name in _KEPT if name in files}
+    return {name: path for name, path in paths.items() if path.is_file()}
 
 
 def report_folder(path: PathLike) -> Path:
@@ -137,7 +150,7 @@ def report_folder(path: PathLike) -> Path:
 
 
 def _main_files(folder: Path) -> list[str]:
-    return [name for name in (PAGE, RESULTS, MODEL) if swap.settled_path(folder, name).exists()]
+    return [name for name in (PAGE, RESULTS, *_KEPT) if swap.settled_path(folder, name).exists()]
 
 
 def _tidy(folder: Path) -> None:
@@ -145,14 +158,12 @@ def _tidy(folder: Path) -> None:
     swap.remove_abandoned(folder)
 
 
-def _write_core(
-    staged: Path, document: Json, save_model: Callable[[Path], object] | None
-) -> list[str]:
+def _write_core(staged: Path, document: Json, kept: Mapping[str, Writer]) -> list[str]:
     """Write what took long to compute, before anything that could fail is drawn."""
-    names = [MODEL, RESULTS] if save_model else [RESULTS]
+    names = [*kept, RESULTS]
     (staged / RESULTS).write_bytes(dumps({**document, "files": sorted(names)}))
-    if save_model:
-        save_model(staged / MODEL)
+    for name, write in kept.items():
+        write(staged / name)
     return names
 
 
@@ -163,22 +174,22 @@ def _draw(results: Results) -> dict[str, bytes]:
     return draw_files(results)
 
 
-def _publish(folder: Path, results: Results, document: Json, model: Path) -> None:
-    """Draw, swap the new files in, and delete the earlier report's other files."""
+def _publish(folder: Path, results: Results, document: Json, source: Path) -> None:
+    """Draw, swap in the new files with those kept in `source`, and delete the earlier others."""
     drawn, ours = _draw(results), _listed_files(folder)
     contents = {_free_name(folder, name, ours): content for name, content in drawn.items()}
-    new_model = model.exists() and model.parent != folder
-    has_model = new_model or (model.exists() and MODEL in ours)
-    files = sorted({*contents, RESULTS, *([MODEL] if has_model else [])})
+    is_new = source != folder
+    kept = [name for name in _KEPT if (source / name).exists() and (is_new or name in ours)]
+    files = sorted({*contents, RESULTS, *kept})
     contents[RESULTS] = dumps({**document, "files": files})
     with swap.staging(folder) as staged:
         for name, content in contents.items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(content)
         names = sorted(contents, key=lambda name: "/" not in name)  # the main files go together
-        if new_model:
-            swap.duplicate(model, staged / MODEL)
-            names.append(MODEL)
+        for name in kept if is_new else ():
+            swap.duplicate(source / name, staged / name)
+            names.append(name)
         _keep_unknown(folder, [name for name in names if name not in ours])
         swap.swap_in(folder, staged, names, [name for name in ours if name not in files])
     if in_the_way := [name for name in drawn if name not in contents]:

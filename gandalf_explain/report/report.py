@@ -12,7 +12,7 @@ import pandas as pd
 from gandalf_explain.core import progress
 from gandalf_explain.core.errors import printable
 from gandalf_explain.io.atomic import PathLike
-from gandalf_explain.report import folder, swap
+from gandalf_explain.report import folder
 from gandalf_explain.report.results import Results
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Verdict
@@ -31,7 +31,13 @@ class Report:
     results : Results
         Every number of the run.
     model : GandalfClassifier or GandalfRegressor
-        The fitted GANDALF.
+        The fitted GANDALF; None in a report without one.
+    models : dict
+        Every fitted model by name, the primary one first. A folder keeps GANDALF and the trained
+        XGBoost, which has `predict`, `predict_proba`, `get_booster`, `inputs` and `save`.
+    predictions : DataFrame
+        The held-out rows under their own index: the target, each model's prediction under its
+        name, and for classes `NAME_probability_LABEL`. None if a folder holds no row values.
     attributions : dict of Attributions
         Each method's values for all explained rows; empty in a report read from a folder.
     """
@@ -41,10 +47,14 @@ class Report:
         results: Results,
         model: Any = None,
         attributions: Mapping[str, Attributions] | None = None,
+        models: Mapping[str, Any] | None = None,
+        predictions: pd.DataFrame | None = None,
     ) -> None:
         self.results = results
         self.model = model
         self.attributions = dict(attributions or {})
+        self.models = dict(models or ({} if model is None else {"gandalf": model}))
+        self.predictions = predictions
         # A report that was made quietly is also drawn quietly.
         self._verbose = progress.is_shown()
 
@@ -90,10 +100,16 @@ class Report:
         -------
         Path
         """
+        from gandalf_explain.adapters.xgboost_export import TrainedXGBoost
+
         results = self.results if row_values else self.results.without_rows()
-        save_model = None if self.model is None else self.model.save
+        kept = {} if self.model is None else {folder.MODEL: self.model.save}
+        if isinstance(trees := self.models.get("xgboost"), TrainedXGBoost):
+            kept[folder.XGBOOST] = trees.save
+        if row_values and self.predictions is not None:
+            kept[folder.PREDICTIONS] = _storable(self.predictions).to_parquet
         with progress.showing(self._verbose):
-            return folder.save_folder(path, results, save_model, overwrite)
+            return folder.save_folder(path, results, kept, overwrite)
 
     def __repr__(self) -> str:
         return self.summary()
@@ -110,7 +126,7 @@ class Report:
 
 
 def load_report(path: PathLike) -> Report:
-    """Read a report folder, with its model if the folder still has it.
+    """Read a report folder, with the models and predictions that it still has.
 
     Parameters
     ----------
@@ -121,11 +137,25 @@ def load_report(path: PathLike) -> Report:
     -------
     Report
     """
-    from gandalf_explain.gandalf.estimators import load_model
+    from gandalf_explain.adapters import read_model_file
 
     place = folder.report_folder(path)
-    results, model_file = folder.read_results(place), swap.settled_path(place, folder.MODEL)
-    return Report(results, load_model(model_file) if model_file.is_file() else None)
+    results, kept = folder.read_results(place), folder.kept_files(place)
+    files = {"gandalf": kept.get(folder.MODEL), "xgboost": kept.get(folder.XGBOOST)}
+    models = {name: read_model_file(file, name) for name, file in files.items() if file}
+    rows = kept.get(folder.PREDICTIONS)
+    predictions = None if rows is None else pd.read_parquet(rows)
+    return Report(results, models.get("gandalf"), None, models, predictions)
+
+
+def _storable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Parquet takes one type a column, so labels that mix numbers and text become text."""
+    mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]).startswith("mixed")]
+    frame = frame.astype(dict.fromkeys(mixed, str))
+    index = frame.index
+    levels = [index.get_level_values(at) for at in range(index.nlevels)]
+    levels = [each.map(str) if each.inferred_type.startswith("mixed") else each for each in levels]
+    return frame.set_axis(levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels))
 
 
 def closing_summary(results: Results) -> str:

@@ -28,7 +28,7 @@ _ADDED = "added.json"
 _ABANDONED_SECONDS = 3600
 # Lists of names come from files, so they must not be able to point anywhere else.
 _OWN_NAME = re.compile(
-    r"report\.html|results\.json|model\.safetensors"
+    r"report\.html|results\.json|model\.safetensors|xgboost\.ubj|held_out\.parquet"
     r"|figures/[a-z0-9_-]+\.(svg|png)|tables/[a-z0-9_-]+\.csv"
 )
 _HELD_SIGNALS = [

@@ -41,7 +41,8 @@ def save(make_results):
 
     def save(place, seed, overwrite=False):
         marked = replace(results, run=replace(results.run, seed=seed))
-        return folder.save_folder(place, marked, lambda p: p.write_text(f"run {seed}"), overwrite)
+        kept = {folder.MODEL: lambda path: path.write_text(f"run {seed}")}
+        return folder.save_folder(place, marked, kept, overwrite)
 
     return save
 
@@ -236,7 +237,7 @@ def test_beside_damaged_results_nothing_is_lost(earlier, save, results):
 
 
 def test_a_users_model_is_never_taken_for_the_reports(tmp_path, save, make_results):
-    folder.save_folder(tmp_path, make_results(weights=(1.0,), rows=40), None)
+    folder.save_folder(tmp_path, make_results(weights=(1.0,), rows=40), {})
     (tmp_path / "model.safetensors").write_text("mine")
     folder.render(tmp_path)
     with pytest.warns(GandalfWarning, match=r"earlier-\w+': 'model\.safetensors'"):

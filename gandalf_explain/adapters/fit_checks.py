@@ -1,0 +1,136 @@
+"""Checks against the target, for what a fitted model does not record about its training.
+
+It does not say how its labels were numbered, whether zeros were left out of a sparse matrix,
+whether it had a base margin, or what was done to the target first.
+"""
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from gandalf_explain.adapters.base import spaced
+from gandalf_explain.core.errors import InputError, listed, warn
+from gandalf_explain.data.samples import Rows
+from gandalf_explain.data.target import Target, in_order
+from gandalf_explain.model import Predictor, log_probabilities, predict_raw
+
+_MAX_ROWS = 20_000
+# Standard errors by which one reading of a model must beat another.
+_CLEARLY = 4.0
+_MAX_BIAS = 0.5
+_MAX_BRIER_RATIO = 1.25
+
+
+def checked_rows(rows: Rows, device: torch.device) -> Rows:
+    return rows.take(spaced(len(rows), _MAX_ROWS)).to(device)
+
+
+def reads_sparse(name: str, dense: Predictor, sparse: Predictor, rows: Rows) -> bool:
+    """Whether the model fits better with zeros as missing, which dense training never makes it."""
+    if not (rows.values == 0).any():
+        return False
+    losses = (
+        _losses(each.target, predict_raw(each, rows.values), rows.y) for each in (sparse, dense)
+    )
+    if better := _clearly_less(*losses):
+        warn(
+            f"The model {name!r} fits clearly better with zeros as missing cells, as XGBoost "
+            "reads a sparse matrix. It seems to be trained on one, so it is read that way here."
+        )
+    return better
+
+
+def check_fit(name: str, predictor: Predictor, rows: Rows, assumed_order: bool) -> None:
+    """Warn of a model that is far off its target, and refuse one whose classes are mixed up."""
+    raw, target, y = predict_raw(predictor, rows.values), predictor.target, rows.y
+    if target.is_classification:
+        logs = log_probabilities(raw)
+        if assumed_order and not _check_numbering(
+            name, target, logs.cpu().numpy(), y.cpu().numpy()
+        ):
+            return
+        truth = torch.nn.functional.one_hot(y, len(target.classes)).double()
+        if (logs.exp() - truth).square().mean() > _MAX_BRIER_RATIO * truth.var(dim=0).mean():
+            warn(
+                f"The probabilities of the model {name!r} are further from {target.name!r} than "
+                "the classes' shares are. Class weights do that; so does a base margin that is "
+                "left out (name its column with --base-margin), or a table in other units."
+            )
+        return
+    errors = raw[:, 0] - y
+    worse = errors.square().mean() > y.var()
+    if worse or errors.mean().abs() > _MAX_BIAS * y.std():
+        how = "worse than its mean does" if worse else f"with a bias of {float(errors.mean()):.3g}"
+        warn(
+            f"The model {name!r} predicts {target.name!r} {how}. If it was trained on a "
+            "transformed target or on scaled or reordered columns, pass that table. If it had a "
+            "base margin, name that column with --base-margin."
+        )
+
+
+def check_offsets(name: str, predictor: Predictor, rows: Rows, log_link: bool) -> None:
+    """Warn of an unread column that the errors follow one for one, as they do a base margin."""
+    codebook, target = predictor.codebook, predictor.target
+    if target.n_outputs > 1:
+        return
+    raw, read = predict_raw(predictor, rows.values), predictor.input_columns.tolist()
+
+    def losses(offsets: Tensor) -> Tensor:
+        shift = (offsets - offsets.mean())[:, None]
+        if target.is_classification:
+            return _losses(target, raw + shift, rows.y)
+        if not log_link:
+            errors = (raw + shift)[:, 0] - rows.y
+            return (errors - errors.mean()).square()
+        means = (raw * shift.exp())[:, 0]
+        means = means * rows.y.mean() / means.mean()
+        return means - rows.y * means.log()
+
+    for at, column in enumerate(codebook.names):
+        if at in read or codebook.schema[column].kind != "numeric":
+            continue
+        cells = rows.values[:, at]
+        forms = {repr(column): cells, f"the logarithm of {column!r}": cells.log()}
+        for form, offsets in list(forms.items())[: 1 + log_link]:
+            found = losses(offsets)
+            best = all(found.mean() < losses(share * offsets).mean() for share in (0.7, 1.3))
+            if best and _clearly_less(found, losses(0 * offsets)):
+                warn(
+                    f"The model {name!r} fits clearly better with {form} as a base margin. If it "
+                    "was trained with one, name a column that holds it with --base-margin "
+                    "(base_margin= in Python)."
+                )
+                return
+
+
+def _losses(target: Target, raw: Tensor, y: Tensor) -> Tensor:
+    if target.is_classification:
+        return -log_probabilities(raw).gather(1, y[:, None])[:, 0]
+    return (raw[:, 0] - y).square()
+
+
+def _clearly_less(first: Tensor, second: Tensor) -> bool:
+    gains = second - first
+    return bool(gains.mean() > _CLEARLY * gains.std() / len(gains) ** 0.5)
+
+
+def _check_numbering(name: str, target: Target, logs: np.ndarray, y: np.ndarray) -> bool:
+    """Match each class to the output that rises on its rows, whatever the classes' shares."""
+    present = np.unique(y)
+    by_class = [logs[y == code][:, present] for code in present]
+    means = np.array([each.mean(axis=0) for each in by_class])
+    matches = linear_sum_assignment(means, maximize=True)[1]
+    gains = [each[:, matches[at]] - each[:, at] for at, each in enumerate(by_class)]
+    error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
+    if sum(gain.mean() for gain in gains) <= _CLEARLY * error + 1e-9:
+        return True
+    labels = in_order(target.classes)
+    cause = (
+        f"The predictions of the model {name!r} do not fit {target.name!r} with {listed(labels)} "
+        "numbered from 0 in that order."
+    )
+    if labels != list(range(len(labels))):
+        raise InputError(f"{cause} Give the target as the numbers that the model was trained on.")
+    warn(f"{cause} Check that it was trained on this target and these columns.")
+    return False

@@ -1,0 +1,140 @@
+"""The XGBoost that a report trained, as a model that its user can keep."""
+
+import json
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xgboost
+
+from gandalf_explain.adapters.xgboost_baseline import XGBoostPredictor
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.target import Target, in_order
+from gandalf_explain.io import atomic
+from gandalf_explain.io.frames import distinct_names
+from gandalf_explain.model import log_probabilities, predict_raw
+
+_KEY = "gandalf_explain"
+_TENSORS = ("input_columns", "centres", "periods", "unseen")
+
+
+class TrainedXGBoost:
+    """The XGBoost of a report. It reads tables as GANDALF does, and answers in the user's labels.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        A classifier's labels, sorted.
+    """
+
+    def __init__(self, predictor: XGBoostPredictor) -> None:
+        self.predictor_ = predictor
+        if predictor.target.is_classification:
+            self.classes_ = pd.Series(in_order(predictor.target.classes)).to_numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """One label or quantity for each row of a table."""
+        if self.predictor_.target.is_classification:
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return self.predictor_.target.decode(self._raw(X)[:, 0].cpu().numpy())
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows × classes, in the order of `classes_`."""
+        order = self.predictor_.target.encode(self.classes_)
+        return log_probabilities(self._raw(X)).exp().cpu().numpy()[:, order]
+
+    def _raw(self, X: Any) -> torch.Tensor:
+        predictor = self.predictor_
+        return predict_raw(predictor, predictor.codebook.values(X, predictor.device, warn=True))
+
+    def inputs(self, X: Any) -> pd.DataFrame:
+        """A table as `get_booster()` takes it: numbers as they are, and categories as text."""
+        predictor = self.predictor_
+        return self._frame(predictor.encode(predictor.codebook.values(X, predictor.device)))
+
+    def get_booster(self) -> xgboost.Booster:
+        """A plain booster that gives the quantity itself, or the classes' probabilities."""
+        return self._exported
+
+    def save(self, path: atomic.PathLike) -> None:
+        """Write XGBoost's own model file: JSON if the name ends in .json, and otherwise UBJSON."""
+        kind = "json" if Path(path).suffix == ".json" else "ubj"
+        atomic.write_bytes(Path(path), bytes(self._exported.save_raw(kind)))
+
+    @classmethod
+    def of(cls, booster: xgboost.Booster) -> "TrainedXGBoost | None":
+        """The model behind a booster from `save`, or None for any other."""
+        if (description := booster.attr(_KEY)) is None:
+            return None
+        saved = json.loads(description)
+        columns, centres, periods, unseen = (
+            torch.tensor(np.array(saved[key], dtype=float)) for key in _TENSORS
+        )
+        booster.feature_names = None
+        codebook, target = Codebook.from_dict(saved["codebook"]), Target.from_dict(saved["target"])
+        return cls(
+            XGBoostPredictor(codebook, target, booster, columns.long(), centres, periods, unseen)
+        )
+
+    def __repr__(self) -> str:
+        rounds, target = self.predictor_.booster.num_boosted_rounds(), self.predictor_.target
+        return f"TrainedXGBoost({target.task} of {target.name!r}, {rounds} rounds)"
+
+    def _frame(self, encoded: torch.Tensor) -> pd.DataFrame:
+        codebook, columns = self.predictor_.codebook, {}
+        owners = [codebook.names[at] for at in self.predictor_.input_columns.tolist()]
+        for name, owner, cells in zip(self._names, owners, encoded.cpu().numpy().T, strict=True):
+            columns[name] = codebook.decode(owner, cells) if owner in codebook.levels else cells
+        return pd.DataFrame(columns)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        """The columns' own, with what was done to them, less the signs that XGBoost forbids."""
+        predictor, names = self.predictor_, []
+        parts = (getattr(predictor, key).tolist() for key in _TENSORS[:3])
+        for column, centre, period in zip(*parts, strict=True):
+            change = f" mod {period:g}" if period else f" - {centre!r}" if centre else ""
+            names.append(re.sub(r"[\[\]<]", "_", predictor.codebook.names[column]) + change)
+        return distinct_names(names)
+
+    @cached_property
+    def _exported(self) -> xgboost.Booster:
+        """Training standardises a quantity, which is undone here, and uses no names."""
+        predictor = self.predictor_
+        document = json.loads(predictor.booster.save_raw("json"))
+        learner = document["learner"]
+        model = learner["gradient_booster"]["model"]
+        if not predictor.target.is_classification:
+            for tree in model["trees"]:
+                # A leaf keeps its value where a split keeps its threshold.
+                scales = np.where(np.array(tree["left_children"]) < 0, predictor.scale, 1.0)
+                tree["split_conditions"] = (scales * tree["split_conditions"]).tolist()
+                tree["base_weights"] = (predictor.scale * np.array(tree["base_weights"])).tolist()
+            base = learner["learner_model_param"]["base_score"]
+            number = base.strip("[]")
+            shifted = f"{float(number) * predictor.scale + predictor.offset:.9E}"
+            learner["learner_model_param"]["base_score"] = base.replace(number, shifted)
+        named = self._stump()
+        model |= {
+            key: part for key, part in named["gradient_booster"]["model"].items() if key == "cats"
+        }
+        learner |= {key: named[key] for key in ("feature_names", "feature_types")}
+        description = {
+            key: getattr(predictor, key).cpu().numpy().astype(str).tolist() for key in _TENSORS
+        }
+        description |= {
+            "codebook": predictor.codebook.to_dict(),
+            "target": predictor.target.to_dict(),
+        }
+        learner["attributes"] = {_KEY: json.dumps(description)}
+        return xgboost.Booster(model_file=bytearray(json.dumps(document).encode()))
+
+    def _stump(self) -> dict[str, Any]:
+        """A throwaway model of the same columns, for XGBoost's own record of names and levels."""
+        table = self._frame(torch.zeros(1, len(self._names)))
+        matrix = xgboost.DMatrix(table, [0.0], enable_categorical=True)
+        return dict(json.loads(xgboost.train({}, matrix, 1).save_raw("json"))["learner"])
