@@ -10,6 +10,7 @@ from .data.table import read_table as read_table
 from .evaluation.ablation import ablation_curves as ablation_curves
 from .evaluation.ndcg import ndcg_at_k as ndcg_at_k
 from .evaluation.rankings import truth_scores as truth_scores
+from .explainers.effects import effects as effects
 from .explainers.gradients import deep_lift as deep_lift
 from .explainers.gradients import gradient_shap as gradient_shap
 from .explainers.shapley import shapley as shapley
@@ -36,6 +37,7 @@ from .results.checks import ColumnGroups as ColumnGroups
 from .results.checks import ColumnTests as ColumnTests
 from .results.checks import Verdict as Verdict
 from .results.effects import Effect as Effect
+from .results.effects import Effects as Effects
 from .results.effects import Interactions as Interactions
 from .results.effects import RowExplanation as RowExplanation
 from .results.faithfulness import AblationCurves as AblationCurves

@@ -11,11 +11,10 @@ from torch import Tensor
 from gandalf_explain.core.devices import derive_seed
 from gandalf_explain.core.progress import track
 from gandalf_explain.explainers.probing import (
+    WeightedSample,
     encoded_points,
     leading_columns,
     nearest_points,
-    probe_axis,
-    shuffled_positions,
     swapped,
 )
 from gandalf_explain.model import Predictor
@@ -38,6 +37,7 @@ def find_interactions(
     *,
     seed: int,
     top: int = 10,
+    weights: Tensor | None = None,
 ) -> Interactions:
     """Rank the pairs among the `top` columns by `importance`."""
     first = next(iter(predictors.values()))
@@ -46,7 +46,8 @@ def find_interactions(
     searched = tuple(names[column] for column in columns)
     if len(columns) < 2:
         return Interactions(searched, units, pd.DataFrame(columns=_PAIRS), None)
-    rows, donors = (_draw(values, derive_seed(seed, part)) for part in (0, 1))
+    sample = WeightedSample.draw(values, weights, ROWS_FOR_AXES, seed)
+    rows, donors = (sample.resampled(ROWS_FOR_STRENGTH, derive_seed(seed, at)) for at in (0, 1))
     measured = {
         name: _strengths(model, rows, donors, columns) for name, model in predictors.items()
     }
@@ -58,12 +59,8 @@ def find_interactions(
         for one, other in order
     ]
     additive = leading[order[0]][1] < MIN_SHARE
-    surface = None if additive else _surface(predictors, values, order[0], seed)
+    surface = None if additive else _surface(predictors, sample, order[0], seed)
     return Interactions(searched, units, pd.DataFrame(records, columns=_PAIRS), surface)
-
-
-def _draw(values: Tensor, seed: int) -> Tensor:
-    return values[shuffled_positions(values, ROWS_FOR_STRENGTH, seed)]
 
 
 def _strengths(
@@ -93,27 +90,24 @@ def _strengths(
 
 
 def _surface(
-    predictors: Mapping[str, Predictor], values: Tensor, pair: tuple[int, int], seed: int
+    predictors: Mapping[str, Predictor], sample: WeightedSample, pair: tuple[int, int], seed: int
 ) -> Surface | None:
     lead = next(iter(predictors.values()))
-    sample = shuffled_positions(values, ROWS_FOR_AXES, seed)
-    cells = [values[sample, column].cpu().numpy() for column in pair]
-    (first, down), (second, across) = (
-        probe_axis(lead.codebook, column, own, SURFACE_POINTS)
-        for column, own in zip(pair, cells, strict=True)
+    (first, down, first_cells), (second, across, second_cells) = (
+        sample.axis(lead.codebook, column, SURFACE_POINTS) for column in pair
     )
     if min(len(down), len(across)) < 2:
         return None
-    rows = values[sample[:ROWS_FOR_SURFACE]]
+    rows = sample.resampled(ROWS_FOR_SURFACE, seed)
     joint = {
         name: _without_own_effects(
-            _mean_outputs(model, rows, pair, down, across), first.rows, second.rows
+            _mean_outputs(model, rows, pair, down, across), first.mass, second.mass
         )
         for name, model in predictors.items()
     }
     nearest = (
-        nearest_points(first.kind, down, cells[0]),
-        nearest_points(second.kind, across, cells[1]),
+        nearest_points(first.kind, down, first_cells),
+        nearest_points(second.kind, across, second_cells),
     )
     counts, *_ = np.histogram2d(*nearest, [np.arange(len(down) + 1), np.arange(len(across) + 1)])
     target = lead.target

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +11,11 @@ import torch
 from torch import Tensor
 
 from gandalf_explain.core.devices import generator_on
+from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.model import Predictor
-from gandalf_explain.results.effects import Axis
+from gandalf_explain.results.effects import EMPTY, Axis
 
 MAX_LEVELS = 12
 TRIMMED_SHARE = 0.01
@@ -28,9 +31,82 @@ def sample_rows(rows: Rows, most: int, seed: int) -> Rows:
     return rows.take(shuffled_positions(rows.y, most, seed))
 
 
+@dataclass(frozen=True)
+class WeightedSample:
+    """Rows in an order in which the first few of any subset are a sample of it.
+
+    This is priority sampling (Duffield, Lund and Thorup, 2007): heavy rows come early, and a light
+    one that is drawn stands for those that are not. Rows of weight zero are left out.
+    """
+
+    values: Tensor
+    positions: np.ndarray
+    weights: np.ndarray
+    priorities: np.ndarray
+    is_weighted: bool
+
+    @classmethod
+    def draw(cls, values: Tensor, weights: Tensor | None, most: int, seed: int) -> "WeightedSample":
+        given = np.ones(len(values)) if weights is None else weights.double().cpu().numpy()
+        priorities = given / (1 - np.random.default_rng(seed).random(len(values)))
+        order = np.argsort(-priorities)[: np.count_nonzero(given)]
+        whole = cls(values, order, given[order], priorities[order], weights is not None)
+        rows, adjusted = whole.first(np.arange(len(order)), most)
+        return cls(values, order[rows], adjusted, whole.priorities[rows], whole.is_weighted)
+
+    def first(self, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """At most `most` of some rows, with weights by which they stand for them all."""
+        floor = self.priorities[rows[most]] if len(rows) > most else 0.0
+        return rows[:most], np.maximum(self.weights[rows[:most]], floor)
+
+    def resampled(self, most: int, seed: int) -> Tensor:
+        """Values to be averaged without weights."""
+        rng, count = np.random.default_rng(seed), len(self.positions)
+        if self.is_weighted:
+            return self.take(rng.choice(count, most, p=self.weights / self.weights.sum()))
+        return self.take(rng.permutation(count)[:most])
+
+    def take(self, rows: np.ndarray | slice, of: Tensor | None = None) -> Tensor:
+        """Some rows' values, or their entries in another tensor `of` the whole table."""
+        whole = self.values if of is None else of
+        return whole[torch.from_numpy(self.positions[rows]).to(whole.device)]
+
+    def cells(self, rows: np.ndarray) -> np.ndarray:
+        return self.take(rows).cpu().numpy()
+
+    def axis(
+        self, codebook: Codebook, column: int, most: int, levels: int = MAX_LEVELS
+    ) -> tuple[Axis, np.ndarray, np.ndarray]:
+        """A column's axis, the values of its points, and the sample's cells."""
+        cells = self.take(slice(None), self.values[:, column]).cpu().numpy()
+        # A fraction only tells apart the spellings of one level.
+        cells = np.floor(cells) if codebook.is_categorical[column] else cells
+        weights = self.weights if self.is_weighted else None
+        return *probe_axis(codebook, column, cells, most, levels, weights), cells
+
+
 def leading_columns(codebook: Codebook, importance: pd.Series, top: int) -> list[int]:
     """The positions of the `top` columns with the largest importance above zero."""
     return [codebook.names.index(name) for name in importance[importance > 0].nlargest(top).index]
+
+
+def chosen_columns(predictor: Predictor, columns: Any) -> list[int]:
+    """The positions of the columns that a user names, or of all that the model reads."""
+    names, used = predictor.codebook.names, predictor.codebook.schema.used
+    if columns is None:
+        return [at for at in predictor.input_columns.unique().tolist() if names[at] in used]
+    chosen = []
+    for column in [columns] if np.isscalar(columns) else columns:
+        by_position = isinstance(column, int | np.integer) and str(column) not in names
+        name = names[column] if by_position and 0 <= column < len(names) else str(column)
+        if name not in names:
+            raise unknown_name("column", column, used)
+        if name not in used:
+            raise InputError(f"The model set {name!r} aside and never reads it. Name another.")
+        chosen.append(names.index(name))
+    if not chosen:
+        raise InputError("The list of columns is empty. Name some, or leave it out for all.")
+    return list(dict.fromkeys(chosen))
 
 
 def swapped(
@@ -50,21 +126,27 @@ def encoded_points(predictor: Predictor, template: Tensor, column: int, points: 
 
 
 def probe_axis(
-    codebook: Codebook, column: int, cells: np.ndarray, most: int
+    codebook: Codebook,
+    column: int,
+    cells: np.ndarray,
+    most: int,
+    levels: int = MAX_LEVELS,
+    weights: np.ndarray | None = None,
 ) -> tuple[Axis, np.ndarray]:
-    """An axis of at most `most` numbers or the commonest levels, and the values of its points."""
+    """An axis of at most `most` numbers or the commonest `levels`, and the values of its points."""
     name = codebook.names[column]
-    present = cells[~np.isnan(cells)]
+    present = cells[np.isfinite(cells)]
     if name in codebook.levels:
-        kind, values = "categorical", _common_levels(present, len(codebook.levels[name]))
+        kind, values = "categorical", _common_levels(present, len(codebook.levels[name]), levels)
         points = np.arange(len(values), dtype=np.float64)
     else:
         kind = "date" if codebook.schema[name].kind == "date" else "numeric"
         points = values = _spread_values(present, most)
-    nearest = nearest_points(kind, values, present)
-    rows = np.bincount(nearest[nearest >= 0], minlength=len(values))
+    nearest = nearest_points(kind, values, cells)
+    rows = np.bincount(nearest + 1, minlength=len(values) + 1)[1:]
+    mass = None if weights is None else np.bincount(nearest + 1, weights, len(values) + 1)[1:]
     labels, ordered = _distinct_labels(codebook, name, values), bool(codebook.schema[name].order)
-    return Axis(name, kind, points, labels, rows, ordered), values
+    return Axis(name, kind, points, labels, rows, ordered, mass), values
 
 
 def nearest_points(kind: str, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -77,7 +159,7 @@ def nearest_points(kind: str, values: np.ndarray, cells: np.ndarray) -> np.ndarr
 def cell_text(codebook: Codebook, name: str, value: float) -> str:
     """A cell as its user would write it."""
     if math.isnan(value):
-        return "(empty)"
+        return EMPTY
     if (levels := codebook.levels.get(name)) is not None:
         return levels[int(value)] if value < len(levels) else "(level not seen in training)"
     if codebook.schema[name].kind == "date":
@@ -98,9 +180,9 @@ def _distinct_labels(codebook: Codebook, name: str, values: np.ndarray) -> tuple
     return labels
 
 
-def _common_levels(codes: np.ndarray, n_levels: int) -> np.ndarray:
+def _common_levels(codes: np.ndarray, n_levels: int, most: int) -> np.ndarray:
     seen, counts = np.unique(codes[codes < n_levels], return_counts=True)
-    return np.sort(seen[np.argsort(-counts, kind="stable")[:MAX_LEVELS]])
+    return np.sort(seen[np.argsort(-counts, kind="stable")[:most]])
 
 
 def _spread_values(present: np.ndarray, most: int) -> np.ndarray:

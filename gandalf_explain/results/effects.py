@@ -1,9 +1,15 @@
 """How columns move a model's output: alone, in pairs and in single rows."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+
+from gandalf_explain.core.errors import unknown_name
+
+EMPTY = "(empty)"
+BAND_ERRORS = 1.96
 
 
 @dataclass(frozen=True)
@@ -12,7 +18,8 @@ class Axis:
 
     `kind` is numeric, date or categorical. `points` are numbers in the column's own units, days
     since 1970, or 0, 1, 2... for levels. `labels` spells each point out for the reader.
-    Levels that are `ordered` stand in an order of their own.
+    Levels that are `ordered` stand in an order of their own. `weights` sums the rows' sample
+    weights, where they have any.
     """
 
     column: str
@@ -21,11 +28,17 @@ class Axis:
     labels: tuple[str, ...]
     rows: np.ndarray
     ordered: bool = False
+    weights: np.ndarray | None = None
+
+    @property
+    def mass(self) -> np.ndarray:
+        """How much each point counts in a mean."""
+        return self.rows if self.weights is None else self.weights
 
 
 @dataclass(frozen=True)
 class Effect:
-    """A column's accumulated local effect on each model's raw output.
+    """A column's accumulated local effect on each model's output.
 
     Attributes
     ----------
@@ -41,6 +54,18 @@ class Effect:
     direction, summary : str
         Of the first model: rises, falls, peak, valley, mixed, levels or flat, and the same in a
         clause such as "higher values raise price".
+    errors : dict of ndarray by model, (points, then any empty cell) × outputs
+        Standard errors for the choice of rows. The band is 1.96 of them each way.
+    observed : ndarray or None, (points, then any empty cell) × outputs
+        The target's mean, or the class's share, in the rows nearest to each point.
+    observed_units : str
+    monotone : bool or None
+        Whether a curve that never turns fits in the first model's band, for the output that
+        `summary` names. None for levels without an order.
+    tied : dict of tuple of str, by label
+        The columns that had to move too for rows to reach that point. Its effect includes theirs.
+    probability : Effect or None
+        In a classifier's report, the same effect in probability.
     """
 
     axis: Axis
@@ -51,26 +76,104 @@ class Effect:
     missing_rows: int
     direction: str
     summary: str
+    errors: dict[str, np.ndarray] = field(default_factory=dict)
+    observed: np.ndarray | None = None
+    observed_units: str = ""
+    monotone: bool | None = None
+    tied: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    probability: "Effect | None" = None
 
     @property
     def column(self) -> str:
         return self.axis.column
 
+    @property
+    def tied_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for names in self.tied.values() for name in names))
+
+    def curve(self, model: str) -> np.ndarray:
+        """A model's `values`, followed by its effect of an empty cell where there is one."""
+        return np.vstack([self.values[model], *([self.missing[model]] if self.missing else [])])
+
     def frame(self) -> pd.DataFrame:
-        """Columns: column, model, class, value, rows, effect. An empty cell's value is None."""
-        points = list(zip(self.axis.labels, self.axis.rows, strict=True))
-        records = []
-        for model, curve in self.values.items():
-            steps = list(zip(points, curve, strict=True))
-            empty = [((None, self.missing_rows), self.missing[model])] if self.missing else []
-            records += [
-                (self.column, model, name, label, rows, effect)
-                for (label, rows), effects in [*steps, *empty]
-                for name, effect in zip(self.classes or (None,), effects, strict=True)
-            ]
-        return pd.DataFrame(
-            records, columns=["column", "model", "class", "value", "rows", "effect"]
+        """One row for each model, point and class.
+
+        `value` is the point as text, and None for an empty cell; `point` is a numeric column's as a
+        number. `low` and `high` are the band. A report's effects add `probability_effect`,
+        `probability_low` and `probability_high`.
+        """
+        axis, empty, outputs = self.axis, int(bool(self.missing)), len(self.classes) or 1
+        count = len(axis.points) + empty
+        numbers = axis.points if axis.kind == "numeric" else np.full(len(axis.points), np.nan)
+
+        def by_point(cells: object, dtype: type) -> np.ndarray:
+            return np.tile(np.array(cells, dtype)[:count].repeat(outputs), len(self.values))
+
+        effect, low, high = self._band()
+        observed = np.full(count * outputs, np.nan) if self.observed is None else self.observed
+        tied = [", ".join(self.tied.get(label, ())) for label in (*axis.labels, EMPTY)]
+        table = {
+            "column": self.column,
+            "model": np.repeat(list(self.values), count * outputs),
+            "class": list(self.classes or (None,)) * count * len(self.values),
+            "value": by_point([*axis.labels, None], object),
+            "rows": by_point([*axis.rows, self.missing_rows], int),
+            "effect": effect,
+            "low": low,
+            "high": high,
+            "observed": np.tile(observed.ravel(), len(self.values)),
+            "point": by_point([*numbers, np.nan], float),
+            "monotone": pd.array([self.monotone] * len(effect), dtype="boolean"),
+            "tied": by_point(tied, object),
+        }
+        if self.probability:
+            names = ("probability_effect", "probability_low", "probability_high")
+            table |= dict(zip(names, self.probability._band(), strict=True))
+        frame = pd.DataFrame(table)
+        return frame.assign(
+            monotone=frame["monotone"].where(frame["model"] == next(iter(self.values)))
         )
+
+    def _band(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        effect = np.ravel([self.curve(model) for model in self.values])
+        reach = BAND_ERRORS * np.ravel(list(self.errors.values())) if self.errors else np.nan
+        return effect, effect - reach, effect + reach
+
+
+@dataclass(frozen=True, repr=False)
+class Effects:
+    """The effects of several columns. Index it by a column's name or position, or iterate.
+
+    Attributes
+    ----------
+    effects : tuple of Effect
+    """
+
+    effects: tuple[Effect, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(effect.column for effect in self)
+
+    def __iter__(self) -> Iterator[Effect]:
+        return iter(self.effects)
+
+    def __len__(self) -> int:
+        return len(self.effects)
+
+    def __getitem__(self, column: str | int) -> Effect:
+        if not isinstance(column, str):
+            return self.effects[column]
+        if column not in self.columns:
+            raise unknown_name("effect of the column", column, self.columns)
+        return self.effects[self.columns.index(column)]
+
+    def frame(self) -> pd.DataFrame:
+        """The columns' `Effect.frame`s, one under another."""
+        return pd.concat([effect.frame() for effect in self], ignore_index=True)
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{effect.column}: {effect.summary}" for effect in self)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.inspection import partial_dependence
 
+import gandalf_explain as ge
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
 from tests.formulas import CHURN, COLOUR, PRICE, Formula, encoded, normal_table
@@ -130,3 +134,190 @@ def test_an_additive_model_has_no_surface(columns):
         run(find_interactions, normal_table(200, columns), lambda x: x.square().sum(dim=1)).surface
         is None
     )
+
+
+def rise(effect, model="gandalf"):
+    return float(np.diff(effect.values[model][[0, -1], 0])[0])
+
+
+def weighted_table():
+    table = normal_table(4_000, 3).assign(kind=np.arange(4_000) % 4 == 0)
+    return table, np.where(table["kind"], 60.0, 1.0)
+
+
+def test_effects_are_weighted_and_a_series_of_weights_goes_by_label():
+    table, weights = weighted_table()
+
+    def model(t):
+        return np.where(t["kind"], t["x1"], -t["x1"])
+
+    y = pd.Series(model(table))
+    found = ge.effects(model, table, "x1", y=y[::-1], sample_weight=pd.Series(weights)[::-1])[0]
+    slope = np.average(np.where(table["kind"], 1, -1), weights=weights)
+    assert rise(found, "model") / np.ptp(found.axis.points) == pytest.approx(slope, abs=0.03)
+    assert np.average(found.observed[:, 0], weights=found.axis.mass) == pytest.approx(
+        np.average(y, weights=weights)
+    )
+    assert rise(ge.effects(model, table, "x1")[0], "model") < -1.5
+
+
+def test_a_reports_effects_and_pairs_are_those_of_the_heavy_rows():
+    table, weights = weighted_table()
+    codebook, values = encoded(table)
+
+    def function(x):
+        return torch.where(
+            x[:, 3] > 0, x[:, 0] + x[:, 0] * x[:, 1], 2 * x[:, 1] * x[:, 2] - x[:, 0]
+        )
+
+    models = {"gandalf": Formula(codebook, PRICE, function)}
+    arguments = models, values, pd.Series([3.0, 2, 1, 0], table.columns)
+    heavy = {"seed": 0, "weights": torch.from_numpy(weights)}
+    assert rise(column_effects(*arguments, **heavy)[0]) > 3
+    assert rise(column_effects(*arguments, seed=0)[0]) < -1
+    assert find_interactions(*arguments, **heavy).pairs["first"][0] == "x1"
+    assert find_interactions(*arguments, seed=0).pairs["first"][0] == "x2"
+
+
+def test_effects_are_partial_dependence_where_columns_are_independent():
+    rng = np.random.default_rng(1)
+    table = normal_table(4_000, 2).assign(size=rng.integers(4, size=4_000).astype(float))
+    odds = np.sin(2 * table["x1"]) + 0.5 * table["x2"] * table["size"] + 0.4 * table["size"]
+    y = rng.logistic(size=4_000) < odds
+    model = HistGradientBoostingClassifier(max_iter=20, max_depth=3).fit(table, y)
+    for output, method in (("raw", "decision_function"), ("probability", "predict_proba")):
+        for effect in ge.effects(model, table, output=output):
+            grid = {effect.column: effect.axis.points}
+            options = {"custom_values": grid, "method": "brute", "response_method": method}
+            [theirs] = partial_dependence(model, table[:1_000], list(grid), **options)["average"]
+            theirs -= np.average(theirs, weights=effect.axis.rows)
+            ours = effect.frame()["effect"]
+            np.testing.assert_allclose(ours, theirs, atol=0.04 * np.ptp(theirs) + 0.005)
+            assert not effect.tied
+
+
+def test_the_band_covers_the_true_curve_95_times_in_100():
+    covered = []
+    for seed in range(60):
+        table = normal_table(400, 2, seed).assign(x1=np.arange(400) % 5)
+        frame = ge.effects(lambda t: t["x1"] * (1 + t["x2"]), table, "x1").frame()
+        ends = frame.iloc[[0, -1]]
+        covered += list((ends["point"] - 2).between(ends["low"], ends["high"]))
+    assert 0.88 <= np.mean(covered) < 1
+
+
+@pytest.mark.parametrize(
+    ("function", "monotone"),
+    [
+        (lambda t: -np.exp(t["x1"]), True),
+        (lambda t: (t["x1"] > 0) * (2 + t["x2"]), True),
+        (lambda t: t["x1"] - 1.0 * (t["x1"] > 0.5), False),
+        (lambda t: t["x1"] * t["x2"], False),
+    ],
+)
+def test_monotone_curves_are_told_from_those_that_turn(function, monotone):
+    assert ge.effects(function, normal_table(2_000, 2), "x1")["x1"].monotone is monotone
+
+
+def subscribers(rows=1_500):
+    rng = np.random.default_rng(2)
+    line = rng.choice(["dsl", "fibre", "none"], rows, p=[0.35, 0.45, 0.2])
+    table = normal_table(rows, 1).assign(line=line)
+    for extra in ("backup", "tv"):
+        table[extra] = np.where(line == "none", "no line", rng.choice(["no", "yes"], rows))
+    return table.assign(fee=np.where(line == "none", 0, rng.uniform(30, 90, rows)))
+
+
+def test_tied_columns_move_together_and_are_named():
+    def churn(t):
+        absent = [t["line"] == "none", t["backup"] == "no line", t["tv"] == "no line"]
+        impossible = np.ptp(np.array([*absent, t["fee"] == 0], dtype=int), axis=0)
+        return 100 * impossible + (t["line"] == "fibre") - 2 * absent[1] + 0.5 * (t["tv"] == "yes")
+
+    table = subscribers()
+    found = ge.effects(churn, table, y=churn(table).rename("churn"))
+    line = found["line"].frame().set_index("value")
+    np.testing.assert_allclose(line["effect"] - line["effect"]["dsl"], [0, 1, -2.25], atol=0.05)
+    np.testing.assert_allclose(line["observed"], churn(table).groupby(table["line"]).mean())
+    assert found["line"].tied == {"none": ("backup", "tv", "fee")}
+    assert found["line"].summary == (
+        "“fibre” rather than “dsl” raises churn; “none” lowers it, together with “backup” and 2 "
+        "other tied columns"
+    )
+    assert found["backup"].summary.startswith("“no line” lowers churn, together with")
+    assert found["fee"].tied_columns == ("line", "backup", "tv")
+    assert found.frame()["effect"].abs().max() < 3
+    assert not found["x1"].tied
+
+
+def test_a_tied_column_that_the_model_ignores_has_no_effect():
+    found = ge.effects(lambda t: t["fee"], subscribers(), "line")
+    assert (found.frame()["effect"] == 0).all()
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_one_hot_columns_stay_one_hot(drop_first):
+    levels = np.random.default_rng(3).choice(list("abcd"), 2_000, p=[0.3, 0.3, 0.39, 0.01])
+    flags = pd.get_dummies(levels, drop_first=drop_first, dtype=int)
+    table = flags.join(normal_table(2_000, 1)).iloc[:, [-1, 1, 0, *range(2, flags.shape[1])]]
+
+    def model(t):
+        count = t[list(flags)].sum(axis=1)
+        return 100 * (count > 1 if drop_first else count != 1) + 3 * t["b"] + t["c"]
+
+    found = ge.effects(model, table, "b")["b"]
+    assert rise(found, "model") == pytest.approx(3 if drop_first else 3 - 0.39 / 0.7, abs=0.06)
+    assert set(found.tied_columns) == (set() if drop_first else {"a", "c", "d"})
+
+
+def test_independent_and_merely_correlated_columns_are_never_tied():
+    rng = np.random.default_rng(4)
+    table = pd.DataFrame(rng.random((600, 30)) < np.geomspace(0.01, 0.5, 30)).astype(int)
+    table = table.add_prefix("flag").assign(
+        town=rng.choice(list("abcdefghij"), 600), visits=rng.poisson(3, 600)
+    )
+    table["spend"] = table["visits"] + table["flag29"] + 0.3 * rng.normal(size=600)
+    found = ge.effects(lambda t: t["spend"] + 2 * t["visits"], table)
+    assert not any(effect.tied for effect in found)
+    np.testing.assert_allclose(slopes(found["visits"], next(iter(found[0].values))), 2)
+
+
+def test_a_report_has_every_column_that_matters_and_in_probability_too():
+    codebook, values = encoded(normal_table(500, 12))
+    importance = pd.Series([1.0] * 9 + [1e-3] * 3, codebook.names)
+    models = {"gandalf": Formula(codebook, CHURN, lambda x: 0.01 * x[:, :9].sum(dim=1))}
+    found = column_effects(models, values, importance, seed=0, y=(values[:, 0] > 0).long())
+    assert [effect.column for effect in found] == list(codebook.names[:9])
+    frame = found[0].frame()
+    np.testing.assert_allclose(frame["probability_effect"], frame["effect"] / 4, atol=1e-5)
+    assert frame["observed"].iloc[[0, -1]].tolist() == [0, 1]
+    assert found[0].probability.units == "probability of churn = yes"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": ["x11"]}, "no column 'x11'. Did you mean 'x1'"),
+        ({"columns": "same"}, "'same' never varies"),
+        ({"columns": []}, "list of columns is empty"),
+        ({"output": "probability"}, "no probability"),
+        ({"y": [1.0, 2.0]}, "y has 2 values. Give 50"),
+    ],
+)
+def test_mistakes_get_a_message(options, message):
+    with pytest.raises(ge.InputError, match=message):
+        ge.effects(lambda t: t["x1"], normal_table(50, 1).assign(same=1), **options)
+
+
+def test_figures_show_the_band_the_ties_and_the_observed_target():
+    table = subscribers(600)
+    found = ge.effects(lambda t: t["fee"] * t["x1"] + (t["line"] == "dsl"), table, y=table["fee"])
+    figure = Figure()
+    axes = figure.subplots(3)
+    for ax, effect in zip(axes, (found["line"], found["x1"], found), strict=True):
+        assert ge.plots.effect_curve(effect, ax) is figure
+    assert "0" in [text.get_text() for text in axes[0].texts]
+    assert any(label.get_text().startswith("none†") for label in axes[0].get_yticklabels())
+    band = axes[1].collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(found["x1"].frame()["high"].max())
+    assert len(axes[2].child_axes) == len(found)

@@ -1,0 +1,229 @@
+"""Which rows an effect moves between which points, so that no impossible row is made.
+
+A cell is *impossible* at a level if that level's rows never hold its value, though chance would
+have put it there several times. Rows with such a cell are left out of a step. Where that leaves
+hardly any, the columns are *tied* to the level, and take their cells from a real row that has it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
+from torch import Tensor
+
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.explainers.probing import WeightedSample, nearest_points
+from gandalf_explain.results.effects import Axis
+
+MAX_ROWS_A_SIDE = 2_000
+MIN_ROWS_A_STEP = 60
+MIN_STEPS = 5
+# A value is absent from a side with under this share of the rows expected, of at least so many.
+STRAY_SHARE, MIN_EXPECTED = 0.01, 5
+MIN_OVERLAP = 0.1
+MIN_TIED_SHARE = 0.2
+# A number that this share of the rows hold, such as 0 for "none", acts as a level.
+MIN_ATOM_SHARE = 0.05
+MIN_ONE_HOT_ROWS = 20
+MAX_DONORS = 500
+
+
+@dataclass(frozen=True)
+class Step:
+    """Rows of the sample to move between two points. The point after the last is the empty cell.
+
+    At the start and at the end, the `tied` columns are read from the rows in `donors` (2 × rows).
+    """
+
+    start: int
+    end: int
+    rows: np.ndarray
+    weights: np.ndarray
+    tied: tuple[int, ...] = ()
+    donors: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class _Link:
+    """Rows from the two sides of a step, in the sample's order, with their cells.
+
+    `movable` are those that can cross it, and `offered` the donors at its start and at its end.
+    """
+
+    rows: np.ndarray
+    at_end: np.ndarray
+    cells: np.ndarray
+    movable: np.ndarray
+    offered: list[np.ndarray]
+    tied: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class StepPlanner:
+    """Plans one column's steps. `cells` are the column's in the sample, and `points` its axis's."""
+
+    codebook: Codebook
+    sample: WeightedSample
+    column: int
+    cells: np.ndarray
+    axis: Axis
+    points: np.ndarray
+    budget: int
+
+    def steps(self) -> list[Step]:
+        """In an order in which each starts from a point that is already reached."""
+        mass, count = self.axis.mass, len(self.points)
+        nearest = nearest_points(self.axis.kind, self.points, self.cells)
+        nearest[np.isnan(self.cells)] = count
+        commonest = np.argsort(-mass, kind="stable").tolist()
+        steps = []
+        if self.axis.kind == "categorical":
+            roots = commonest[:1]
+            for level in commonest[1:]:
+                steps.append(self._join(roots, level, nearest))
+                roots += [level] * bool(steps[-1].tied)
+        else:
+            steps = [self._next_number(at) for at in range(count - 1)]
+            median = int(np.searchsorted(mass.cumsum(), mass.sum() / 2))
+            roots = list(dict.fromkeys([median, *commonest]))
+        if (nearest == count).any():
+            steps.append(self._join(roots, count, nearest))
+        return steps
+
+    def _join(self, starts: list[int], end: int, nearest: np.ndarray) -> Step:
+        """A step from the first of `starts` that needs no other column to move, else the first."""
+        tied = []
+        for start in starts:
+            link = self._link(nearest == start, nearest == end, by_range=True)
+            if not link.tied:
+                return self._crossing(start, end, link)
+            tied.append(link)
+        return self._crossing(starts[0], end, tied[0])
+
+    def _next_number(self, at: int) -> Step:
+        low, high = self.cells == self.points[at], self.cells == self.points[at + 1]
+        between = (self.cells > self.points[at]) & (self.cells < self.points[at + 1])
+        if between.any() and max(low.mean(), high.mean()) < MIN_ATOM_SHARE:
+            rows = np.flatnonzero(low | between | high)
+            return Step(at, at + 1, *self.sample.first(rows, self._rows_a_step))
+        sides = (low, between | high) if low.sum() >= high.sum() else (low | between, high)
+        # A short move along a scale leaves a row near its correlated numbers.
+        return self._crossing(at, at + 1, self._link(*sides, by_range=len(self.points) == 2))
+
+    @property
+    def _rows_a_step(self) -> int:
+        return max(self.budget // max(len(self.points) - 1, MIN_STEPS), MIN_ROWS_A_STEP)
+
+    def _link(self, start: np.ndarray, end: np.ndarray, by_range: bool) -> _Link:
+        rows = np.union1d(*(np.flatnonzero(side)[:MAX_ROWS_A_SIDE] for side in (start, end)))
+        at_end, cells = end[rows], self.sample.cells(rows)
+        is_level = np.array(self.codebook.is_categorical)
+        cells[:, is_level] = np.floor(cells[:, is_level])
+        cells[:, self.column] = 0
+        impossible = _impossible(_codes(cells, is_level, at_end, by_range), at_end)
+        is_flag = self.points.tolist() == [0, 1] and not np.isnan(self.cells[rows]).any()
+        tied = np.zeros_like(is_level)
+        if is_flag:
+            tied = _one_hot_siblings(cells, self.cells[rows] == 1)
+        shares = np.stack([impossible[side].mean(axis=0) for side in (at_end, ~at_end)])
+        apart, partly = shares.min(axis=0) >= 1 - MIN_OVERLAP, shares.max(axis=0) >= MIN_TIED_SHARE
+        # Amounts hang together, as a total does with a monthly charge, so they move as one.
+        amounts = ~is_level & _has_inner_values(cells)
+        for more in (apart | (partly & amounts & (apart & amounts).any()), partly):
+            crossing = ~impossible[:, ~tied].any(axis=1)
+            if max(crossing[side].mean() for side in (at_end, ~at_end)) < MIN_OVERLAP:
+                tied |= more
+        crossing = ~impossible[:, ~tied].any(axis=1)
+        movable = np.flatnonzero(crossing | ~crossing.any())
+        offered = [np.flatnonzero(s & (crossing | ~crossing[s].any())) for s in (~at_end, at_end)]
+        known = np.nan_to_num(cells[np.concatenate(offered)], nan=-np.inf)
+        tied &= (known != known[0]).any(axis=0)
+        return _Link(rows, at_end, cells, movable, offered, tuple(np.flatnonzero(tied).tolist()))
+
+    def _crossing(self, start: int, end: int, link: _Link) -> Step:
+        step = Step(start, end, *self.sample.first(link.rows[link.movable], self._rows_a_step))
+        if not link.tied:
+            return step
+        moved = link.movable[: len(step.rows)]
+        donors = [_donors(link, moved, side) for side in (0, 1)]
+        return replace(step, tied=link.tied, donors=link.rows[np.stack(donors)])
+
+
+def moved_rows(
+    sample: WeightedSample, column: int, points: np.ndarray, steps: list[Step], tied: bool = True
+) -> Tensor:
+    """The values of all steps' rows, at the steps' starts and at their ends: 2 × rows × columns."""
+    parts = []
+    for step in steps:
+        values = sample.take(step.rows).repeat(2, 1, 1)
+        ends = np.append(points, np.nan)[[step.start, step.end]]
+        values[..., column] = values.new_tensor(ends)[:, None]
+        if tied and step.donors is not None:
+            values[..., list(step.tied)] = sample.take(step.donors)[..., list(step.tied)]
+        parts.append(values)
+    return torch.cat(parts, dim=1)
+
+
+def _has_inner_values(cells: np.ndarray) -> np.ndarray:
+    return ((cells > np.fmin.reduce(cells)) & (cells < np.fmax.reduce(cells))).any(axis=0)
+
+
+def _codes(
+    cells: np.ndarray, is_level: np.ndarray, at_end: np.ndarray, by_range: bool
+) -> np.ndarray:
+    """A level's own code, or where a number lies against the range that both sides share."""
+    sides = cells[at_end], cells[~at_end]
+    low = np.fmax(*(np.fmin.reduce(side) for side in sides))
+    high = np.fmin(*(np.fmax.reduce(side) for side in sides))
+    codes = np.where(cells < low, 0, np.where(cells > high, 2, 1))
+    if not by_range:
+        codes[:, _has_inner_values(cells)] = 1
+    return np.where(np.isnan(cells), 0, np.where(is_level, cells, codes) + 1).astype(np.int64)
+
+
+def _impossible(codes: np.ndarray, at_end: np.ndarray) -> np.ndarray:
+    """For each cell, whether its value is absent from the other side."""
+    sizes = codes.max(axis=0) + 1
+    codes = codes + sizes.cumsum() - sizes
+    sides = (at_end, ~at_end)
+    counts = np.stack([np.bincount(codes[side].ravel(), minlength=sizes.sum()) for side in sides])
+    expected = np.outer([side.mean() for side in sides], counts.sum(axis=0))
+    absent = (expected >= MIN_EXPECTED) & (counts <= STRAY_SHARE * expected)
+    return absent[at_end.astype(int)[:, None], codes]
+
+
+def _one_hot_siblings(cells: np.ndarray, is_set: np.ndarray) -> np.ndarray:
+    """Marks each set of 0/1 columns of which just one is set wherever this column is not."""
+    candidates = ((cells == 0) | (cells == 1)).all(axis=0) & ~cells[is_set].any(axis=0)
+    candidates &= cells.any(axis=0)
+    siblings, unset = np.zeros_like(candidates), cells[~is_set]
+    while len(unset) >= max(MIN_ONE_HOT_ROWS, 2 * candidates.sum()):
+        left = np.flatnonzero(candidates & ~siblings)
+        if not (flags := unset[:, left]).any(axis=1).all():
+            break
+        chosen = nnls(flags.T @ flags, flags.sum(axis=0), maxiter=30 * len(left))[0] > 0.5
+        if (flags[:, chosen].sum(axis=1) != 1).any():
+            break
+        siblings[left[chosen]] = True
+    return siblings
+
+
+def _donors(link: _Link, moved: np.ndarray, side: int) -> np.ndarray:
+    """For each moved row itself, if it is of this side, or else the likest row that is.
+
+    Likeness is in the columns that stay, each by how closely it goes with the tied ones, so a
+    customer of one month is not given the total charges of five years.
+    """
+    ranks = rankdata(np.nan_to_num(link.cells, nan=-np.inf), axis=0) / len(link.rows)
+    offered = link.offered[side][:MAX_DONORS]
+    centred = ranks[offered] - ranks[offered].mean(axis=0)
+    unit = centred / np.linalg.norm(centred, axis=0).clip(min=1e-9)
+    closeness = np.square(unit.T @ unit[:, link.tied]).max(axis=1)
+    closeness[list(link.tied)] = 0
+    distances = cdist(ranks[moved] * closeness, ranks[offered] * closeness)
+    # Among rows that are about as like, any may give: one donor for all would be one draw.
+    distances += np.random.default_rng(side).uniform(0, 0.02, distances.shape)
+    return np.where(link.at_end[moved] == side, moved, offered[distances.argmin(axis=1)])
