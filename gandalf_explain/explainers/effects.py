@@ -16,7 +16,7 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from gandalf_explain.adapters import adapt
-from gandalf_explain.core.devices import Seed, resolve_seed
+from gandalf_explain.core.devices import Seed, plain_torch, resolve_seed
 from gandalf_explain.core.errors import InputError, counted, listed
 from gandalf_explain.core.progress import track
 from gandalf_explain.data.samples import by_label, checked_weights
@@ -48,6 +48,7 @@ MIN_FIT = 0.85
 MIN_LEVEL_SHARE = 0.01
 
 
+@plain_torch()
 def effects(
     model: Any,
     X: Any,

@@ -125,9 +125,9 @@ class StepPlanner:
         cells[:, self.column] = 0
         impossible = _impossible(_codes(cells, is_level, at_end, by_range), at_end)
         is_flag = self.points.tolist() == [0, 1] and not np.isnan(self.cells[rows]).any()
-        tied = np.zeros_like(is_level)
-        if is_flag:
-            tied = _one_hot_siblings(cells, self.cells[rows] == 1)
+        is_set = self.cells[rows] == 1
+        exclusive = is_flag & ((cells == 0) | (cells == 1)).all(axis=0) & ~cells[is_set].any(axis=0)
+        tied = _one_hot_siblings(cells[~is_set], exclusive)
         shares = np.stack([impossible[side].mean(axis=0) for side in (at_end, ~at_end)])
         apart, partly = shares.min(axis=0) >= 1 - MIN_OVERLAP, shares.max(axis=0) >= MIN_TIED_SHARE
         # Amounts hang together, as a total does with a monthly charge, so they move as one.
@@ -136,6 +136,8 @@ class StepPlanner:
             crossing = ~impossible[:, ~tied].any(axis=1)
             if max(crossing[side].mean() for side in (at_end, ~at_end)) < MIN_OVERLAP:
                 tied |= more
+        # Without a column for its first level, a one-hot code shows only as flags that never meet.
+        impossible |= exclusive & (cells == 1)
         crossing = ~impossible[:, ~tied].any(axis=1)
         movable = np.flatnonzero(crossing | ~crossing.any())
         offered = [np.flatnonzero(s & (crossing | ~crossing[s].any())) for s in (~at_end, at_end)]
@@ -195,11 +197,9 @@ def _impossible(codes: np.ndarray, at_end: np.ndarray) -> np.ndarray:
     return absent[at_end.astype(int)[:, None], codes]
 
 
-def _one_hot_siblings(cells: np.ndarray, is_set: np.ndarray) -> np.ndarray:
-    """Marks each set of 0/1 columns of which just one is set wherever this column is not."""
-    candidates = ((cells == 0) | (cells == 1)).all(axis=0) & ~cells[is_set].any(axis=0)
-    candidates &= cells.any(axis=0)
-    siblings, unset = np.zeros_like(candidates), cells[~is_set]
+def _one_hot_siblings(unset: np.ndarray, exclusive: np.ndarray) -> np.ndarray:
+    """Marks each set of `exclusive` flags of which just one is set in each of the `unset` rows."""
+    candidates, siblings = exclusive & unset.any(axis=0), np.zeros_like(exclusive)
     while len(unset) >= max(MIN_ONE_HOT_ROWS, 2 * candidates.sum()):
         left = np.flatnonzero(candidates & ~siblings)
         if not (flags := unset[:, left]).any(axis=1).all():

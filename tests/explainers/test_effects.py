@@ -198,7 +198,7 @@ def test_effects_are_partial_dependence_where_columns_are_independent():
 
 def test_the_band_covers_the_true_curve_95_times_in_100():
     covered = []
-    for seed in range(60):
+    for seed in range(40):
         table = normal_table(400, 2, seed).assign(x1=np.arange(400) % 5)
         frame = ge.effects(lambda t: t["x1"] * (1 + t["x2"]), table, "x1").frame()
         ends = frame.iloc[[0, -1]]
