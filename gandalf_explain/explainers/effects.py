@@ -17,7 +17,7 @@ from torch import Tensor
 
 from gandalf_explain.adapters import adapt
 from gandalf_explain.core.devices import Seed, plain_torch, resolve_seed
-from gandalf_explain.core.errors import InputError, counted, listed
+from gandalf_explain.core.errors import InputError, counted, listed, warn
 from gandalf_explain.core.progress import track
 from gandalf_explain.data.samples import by_label, checked_weights
 from gandalf_explain.data.target import Target
@@ -88,7 +88,7 @@ def effects(
     --------
     >>> X = pd.DataFrame({"rooms": [1, 2, 3] * 20, "age": range(60)})
     >>> found = ge.effects(lambda t: 10 * t.rooms - t.age, X)
-    >>> found["rooms"].frame()[["value", "rows", "effect", "monotone"]]
+    >>> found["rooms"].frame()[["value", "rows", "effect", "monotone"]].round(2)
       value  rows  effect  monotone
     0     1    20   -10.0      True
     1     2    20     0.0      True
@@ -98,6 +98,8 @@ def effects(
     adapted = adapt(model, X, y=y)
     predictor, values = adapted.predictor, adapted.values(X)
     output_units(predictor.target, output)
+    if adapted.caveat and output == "raw":
+        warn(adapted.caveat, stacklevel=2)
     chosen = chosen_columns(predictor, columns)
     if not len(values):
         raise InputError("The table has no rows. Pass rows like those that the model is used on.")

@@ -96,7 +96,7 @@ def chosen_columns(predictor: Predictor, columns: Any) -> list[int]:
     if columns is None:
         return [at for at in predictor.input_columns.unique().tolist() if names[at] in used]
     chosen = []
-    for column in [columns] if np.isscalar(columns) else columns:
+    for column in columns if pd.api.types.is_list_like(columns) else [columns]:
         by_position = isinstance(column, int | np.integer) and str(column) not in names
         name = names[column] if by_position and 0 <= column < len(names) else str(column)
         if name not in names:

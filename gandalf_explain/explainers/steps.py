@@ -133,12 +133,12 @@ class StepPlanner:
         # Amounts hang together, as a total does with a monthly charge, so they move as one.
         amounts = ~is_level & _has_inner_values(cells)
         for more in (apart | (partly & amounts & (apart & amounts).any()), partly):
-            crossing = ~impossible[:, ~tied].any(axis=1)
+            crossing = impossible[:, ~tied].sum(axis=1) == 0
             if max(crossing[side].mean() for side in (at_end, ~at_end)) < MIN_OVERLAP:
                 tied |= more
         # Without a column for its first level, a one-hot code shows only as flags that never meet.
         impossible |= exclusive & (cells == 1)
-        crossing = ~impossible[:, ~tied].any(axis=1)
+        crossing = impossible[:, ~tied].sum(axis=1) == 0
         movable = np.flatnonzero(crossing | ~crossing.any())
         offered = [np.flatnonzero(s & (crossing | ~crossing[s].any())) for s in (~at_end, at_end)]
         known = np.nan_to_num(cells[np.concatenate(offered)], nan=-np.inf)

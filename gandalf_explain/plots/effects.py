@@ -282,7 +282,7 @@ def _draw_lines(
         for spot, curve in zip(spots, curves.values(), strict=True):
             _line(panel, points, curve)
             if effect.missing:
-                look = {"transform": panel.get_yaxis_transform(), "clip_on": False}
+                look: dict[str, Any] = {"transform": panel.get_yaxis_transform(), "clip_on": False}
                 panel.plot([spot], curve.values[count:], **curve.pen.line(**look))
                 ends = curve.values[count] + np.array([-1, 1]) * curve.reach[count]
                 panel.vlines(spot, *ends, color=curve.pen.color, linewidth=1, **look)
@@ -321,7 +321,7 @@ def _strip(ax: Axes, effect: Effect, observed: np.ndarray | None) -> None:
     seen = observed[:count]
     heights = _STRIP * (0.08 + 0.7 * (seen - seen.min()) / (np.ptp(seen) or 1.0))
     ax.plot(points, heights, transform=foot, **_OBSERVED.line(linewidth=1, markersize=2))
-    for at in {int(seen.argmin()), int(seen.argmax())}:
+    for at in np.unique([seen.argmin(), seen.argmax()]):
         text = _observed_text(effect, seen[at])
         ax.text(points[at], heights[at] + 0.015, text, transform=foot, **look)
     if effect.missing:
