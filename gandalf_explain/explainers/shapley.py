@@ -115,7 +115,12 @@ def shapley(
 
 @dataclass(frozen=True)
 class Game:
-    """A model with its background, players and seed settled, ready for any rows."""
+    """A model with its background, players and seed settled, ready for any rows.
+
+    With `draws`, each row meets only that many rows of a larger background, one from each of as
+    many consecutive runs; so sort it by the model's output or the target. One small background
+    for all rows costs the same, but its errors do not average out, and shift the importances.
+    """
 
     predictor: Predictor
     background: Tensor
@@ -123,6 +128,7 @@ class Game:
     seed: int
     output: str = "raw"
     groups: Mapping[str, Sequence[str]] | None = None
+    draws: int | None = None
     name = "shapley"
 
     def __post_init__(self) -> None:
@@ -131,15 +137,19 @@ class Game:
             raise InputError("The background has no rows. Pass some training rows.")
 
     @property
+    def pairs_a_row(self) -> int:
+        return min(self.draws or len(self.background), len(self.background))
+
+    @property
     def orders_a_pair(self) -> int:
-        return 2 * math.ceil(self.n_permutations / (2 * len(self.background)))
+        return 2 * math.ceil(self.n_permutations / (2 * self.pairs_a_row))
 
     def explain(self, values: Tensor, data: pd.DataFrame | None = None) -> Attributions:
         """`data` holds the cells to show, where the codebook cannot give them back."""
         predictor = self.predictor
         rows = RowBlocks(predictor.codebook, values, predictor.device, data)
         settings = {
-            "n_permutations": self.orders_a_pair * len(self.background),
+            "n_permutations": self.orders_a_pair * self.pairs_a_row,
             "background_rows": len(self.background),
             "seed": self.seed,
         }
@@ -186,27 +196,45 @@ class Game:
     def _block(self, values: Tensor, _: int, advance: Callable[[int], object]) -> Block:
         encoded, outputs = self.predictor.encode(values), self._outputs(values)
         # Seeded by its content, a row's errors are its own, and they average out over rows.
-        count, hashes = len(self.background), mix_bits(row_hashes(values.T) + self.seed)
-        totals = outputs.new_zeros(2, len(values), len(self._players), outputs.shape[1])
+        count, hashes = self.pairs_a_row, mix_bits(row_hashes(values.T) + self.seed)
+        totals = outputs.new_zeros(3, len(values), len(self._players), outputs.shape[1])
         size = chunk_rows(values.device, 16 * (encoded.shape[1] + len(self._players)))
         # Few enough pairs for the progress to move, where each takes many predictions.
         size = max(1, min(size, 2**20 // (self.orders_a_pair * len(self._players))))
         for first in range(0, len(values) * count, size):
             last = min(first + size, len(values) * count)
             pairs = torch.arange(first, last, device=values.device)
-            self._add_pairs(totals, pairs // count, pairs % count, encoded, outputs, hashes)
+            row = pairs // count
+            base = self._partners(pairs % count, hashes[row])
+            self._add_pairs(totals, row, base, encoded, outputs, hashes)
             advance(last // count - first // count)
         found, errors = totals[0] / count, totals[1].sqrt() / count
+        if count < len(self.background):
+            errors = ((totals[2] / count - found.square()).clamp_min(0) / max(1, count - 1)).sqrt()
+            found += self._shortfall(found, errors, outputs)
         # A matrix product rounds by a row's place in it, which is no effect of a column.
         reach = (outputs[:, None] - self._at_background.mean(dim=0)).abs()
         reach += self._at_background.std(dim=0, correction=0)
         noise = found.abs() + errors < torch.finfo(encoded.dtype).eps * reach
         return Block(found.masked_fill_(noise, 0.0), errors.masked_fill_(noise, 0.0))
 
+    def _partners(self, run: Tensor, seeds: Tensor) -> Tensor:
+        """The background row that each pair draws from its run, every row being equally likely."""
+        size = len(self.background)
+        return (run * size + mix_bits(seeds - run - 1) % size) // self.pairs_a_row
+
+    def _shortfall(self, found: Tensor, errors: Tensor, outputs: Tensor) -> Tensor:
+        """The gap between a row's draws and the whole background, shared by the values' variance."""
+        gap = outputs - self._at_background.mean(dim=0) - found.sum(dim=1)
+        read = found.new_zeros(len(self._players))
+        read.index_add_(0, self._input_players, self._read_inputs.to(read))
+        shares = errors.square() + 1e-100 * found.abs() + 1e-300 * read.sign()[:, None]
+        return gap[:, None] * (shares / shares.sum(dim=1, keepdim=True)).nan_to_num(0.0)
+
     def _add_pairs(
         self, totals: Tensor, row: Tensor, base: Tensor, x: Tensor, outputs: Tensor, seeds: Tensor
     ) -> None:
-        """Add the pairs' values to `totals[0]`, and the variances of those to `totals[1]`."""
+        """Add the pairs' values, their variances and their squares to the three `totals`."""
         players, n_players = self._input_players, len(self._players)
         x, b = x[row], self._encoded[base]
         differs = (x != b) & ~(x.isnan() & b.isnan()) & self._read_inputs
@@ -215,7 +243,7 @@ class Game:
         draws = mix_bits(mix_bits(seeds[row] + base)[:, None] + torch.arange(n_players).to(row))
         seated = ((draws >> 1) & (2**62 - 1)).masked_fill_(~playing, 2**62).argsort(dim=1)
         seats, sizes = seated.argsort(dim=1)[:, players], playing.sum(dim=1)
-        estimates = min(self.orders_a_pair // 2, max(2, _MIN_ESTIMATES // len(self.background)))
+        estimates = min(self.orders_a_pair // 2, max(2, _MIN_ESTIMATES // self.pairs_a_row))
         for size in sizes[sizes > 0].unique().tolist():
             design = _design(size, self.orders_a_pair, estimates).to(x.device)
             per_pair = 8 * len(design.sizes) * (x.shape[1] + 4 * outputs.shape[1])
@@ -263,13 +291,14 @@ class _Design:
         return torch.nn.functional.pad(present, (0, 1))
 
     def values(self, worths: Tensor) -> Tensor:
-        """Pairs × coalitions × outputs → (value, its variance) × pairs × seats × outputs."""
+        """Pairs × coalitions × outputs → (value, variance, square) × pairs × seats × outputs."""
         # Subtracting first keeps the value of a player who changes nothing at exactly zero.
         gains = worths[:, self.after] - worths[:, self.before]
         estimates = (gains * self.weights[..., None]).sum(dim=3)
         count = estimates.shape[1]
         variance = estimates.var(dim=1, correction=min(1, count - 1)) / count
-        return torch.stack([estimates.mean(dim=1), variance])
+        mean = estimates.mean(dim=1)
+        return torch.stack([mean, variance, mean.square()])
 
 
 @lru_cache(maxsize=64)
