@@ -13,7 +13,7 @@ from gandalf_explain.explainers.probing import sample_rows
 from gandalf_explain.model import HasGradients
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Check
-from gandalf_explain.results.labels import method_label
+from gandalf_explain.results.labels import is_shapley, ranking_label
 
 # At this share, noise makes up about half of the variance of single values.
 MAX_SAMPLING_ERROR = 0.7
@@ -28,7 +28,9 @@ MAX_SIMILARITY = 0.8
 def check_convergence(attributions: Mapping[str, Attributions]) -> Check:
     if not attributions:
         return Check("convergence", "skipped", "There are no attributions to check.")
-    measured = [_settled(method_label(name), one) for name, one in attributions.items()]
+    # The answer rests on Shapley values alone, wherever there are any.
+    judged = {name: one for name, one in attributions.items() if is_shapley(name)} or attributions
+    measured = [_settled(ranking_label(name), one) for name, one in judged.items()]
     if faults := [finding for settled, finding in measured if not settled]:
         message = (
             f"{'; '.join(faults)}. Trust neither single rows' values nor small differences in "
@@ -41,14 +43,14 @@ def check_convergence(attributions: Mapping[str, Attributions]) -> Check:
 def _settled(method: str, attributions: Attributions) -> tuple[bool, str]:
     gap = attributions.completeness_error()
     if not np.isfinite(gap):
-        return False, f"{method} has values that are not finite"
+        return False, f"{method}: some are not finite"
     if not attributions.values.any() and np.allclose(
         attributions.outputs, attributions.base_values
     ):
-        return True, f"{method} is zero for a model that never changes its answer"
-    finding = f"{method} adds up to the predictions"
+        return True, f"{method}: all zero, for a model that never changes its answer"
+    finding = f"{method}: they add up to the predictions"
     if gap >= 0.001:
-        finding = f"{method} misses a single row's prediction by {gap:.1%} on average"
+        finding = f"{method}: they miss a single row's prediction by {gap:.1%} on average"
     if attributions.standard_errors is None:
         return gap <= MAX_EXACT_GAP, finding
     size = max(float(np.abs(attributions.values).mean()), np.finfo(float).tiny)

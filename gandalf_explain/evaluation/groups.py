@@ -1,6 +1,7 @@
 """Groups of correlated columns, and what each group contributes as a whole."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from gandalf_explain.evaluation.column_space import ColumnSpace
 from gandalf_explain.evaluation.metrics import decision_metric, direction
 from gandalf_explain.evaluation.removal import MarginalRemoval
 from gandalf_explain.evaluation.variants import scores_without
+from gandalf_explain.explainers.shapley import Game
 from gandalf_explain.model import Predictor
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import ColumnGroup, ColumnGroups
@@ -29,14 +31,25 @@ def correlated_groups(
     seed: int,
     threshold: float = THRESHOLD,
     weights: Tensor | None = None,
+    game: Game | None = None,
+    explained: Tensor | None = None,
 ) -> ColumnGroups:
-    """Find groups on the `background` rows, and measure each on the held-out ones."""
+    """Find groups on the `background` rows, and measure each on the held-out ones.
+
+    With the `game` that gave the attributions of the `explained` values, a group's importance is
+    its Shapley value as one player. Otherwise its columns' attributions are added up.
+    """
     names = predictor.codebook.names
     association = associations(background, predictor.codebook.is_categorical)
     members = cluster(association, threshold)
     parts = [part for group in members for part in (group, *((column,) for column in group))]
     loss = _losses_without(parts, predictor, values, y, background, seed, weights)
     importance = {part: _importance(attributions, [names[at] for at in part]) for part in parts}
+    if members and game is not None and explained is not None:
+        players = {names[group[0]]: [names[at] for at in group] for group in members}
+        joint = replace(game, groups=players).explain(explained)
+        sizes = replace(joint, weights=attributions.weights).importance()
+        importance |= {group: float(sizes[names[group[0]]]) for group in members}
     groups = [
         ColumnGroup(
             columns=tuple(names[column] for column in group),
@@ -91,7 +104,8 @@ def _orthonormal(features: Tensor) -> Tensor:
 def _importance(attributions: Attributions, columns: list[str]) -> float:
     """Signed values are added first, so that columns which cancel are seen to."""
     positions = [attributions.columns.index(name) for name in columns]
-    return float(np.abs(attributions.values[:, positions].sum(axis=1, dtype=np.float64)).mean())
+    summed = attributions.values[:, positions].sum(axis=1, dtype=np.float64)
+    return float(attributions.mean(np.abs(summed)).mean())
 
 
 def _losses_without(

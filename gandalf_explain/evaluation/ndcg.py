@@ -18,6 +18,7 @@ from gandalf_explain.evaluation.rankings import (
     share_at_least,
 )
 from gandalf_explain.results.faithfulness import CHANCE_QUANTILE, NdcgEntry, NdcgTable
+from gandalf_explain.results.labels import is_shapley
 from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 
 CUT_OFFS = (1, 5, 10, 15, 25, 50)
@@ -87,7 +88,7 @@ def ndcg_pairs(
     """The (reference, candidate) pairs among `names`. Each attribution is a reference.
 
     The first model's judge every other ranking. A later model's judge its own built-in rankings
-    and those that belong to no model.
+    and those that belong to no model. Shapley values also judge their model's other attributions.
     """
     owned = {name for model in models for name in (*model.attributions, *model.built_in)}
     return [
@@ -95,8 +96,9 @@ def ndcg_pairs(
         for model in models
         for reference in model.attributions
         for name in names
-        if reference in names and name not in model.attributions
-        if model is models[0] or name in model.built_in or name not in owned
+        if reference in names and name != reference
+        if is_shapley(reference) or name not in model.attributions
+        if model is models[0] or name in (*model.attributions, *model.built_in) or name not in owned
     ]
 
 

@@ -17,11 +17,15 @@ _TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 
 
 def importance_uncertainty(
-    masks: StageMasks | None, attributions: Mapping[str, Attributions], *, seed: int
+    masks: StageMasks | None,
+    attributions: Mapping[str, Attributions],
+    *,
+    seed: int,
+    mask: str = "mask",
 ) -> dict[str, ImportanceUncertainty]:
     """The uncertainty of the masks' ranking, under `mask`, and of each attribution's."""
     measured = {name: _of_attributions(name, one, seed) for name, one in attributions.items()}
-    return measured if masks is None else {"mask": _of_masks(masks), **measured}
+    return measured if masks is None else {mask: _of_masks(mask, masks), **measured}
 
 
 def member_agreement(members: np.ndarray) -> float | None:
@@ -35,15 +39,15 @@ def member_agreement(members: np.ndarray) -> float | None:
     return float((unit @ unit.T)[np.triu_indices(len(members), k=1)].mean())
 
 
-def _of_masks(masks: StageMasks) -> ImportanceUncertainty:
+def _of_masks(name: str, masks: StageMasks) -> ImportanceUncertainty:
     top_k = min(TOP_K, len(masks.columns))
     importance = masks.importance().to_numpy()
-    return ImportanceUncertainty("mask", masks.columns, importance, top_k, **_spread(masks.totals))
+    return ImportanceUncertainty(name, masks.columns, importance, top_k, **_spread(masks.totals))
 
 
 def _of_attributions(name: str, attributions: Attributions, seed: int) -> ImportanceUncertainty:
     top_k = min(TOP_K, len(attributions.columns))
-    means = _resampled_means(attributions.magnitudes(), np.random.default_rng(seed))
+    means = _resampled_means(attributions, np.random.default_rng(seed))
     # Tied columns, such as unused ones, could each stand at any of the ranks they share.
     best, worst = (rankdata(-means, method, axis=1) for method in ("min", "max"))
     low, high = np.quantile(means, _TAILS, axis=0)
@@ -67,10 +71,12 @@ def _spread(members: np.ndarray | None) -> dict[str, Any]:
     return {"members": members, "member_agreement": member_agreement(members)}
 
 
-def _resampled_means(magnitudes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _resampled_means(attributions: Attributions, random: np.random.Generator) -> np.ndarray:
     """Bootstrap means, resamples × columns. Rows are dealt into random blocks to bound the cost."""
+    weights = np.ones(len(attributions)) if attributions.weights is None else attributions.weights
+    magnitudes = attributions.magnitudes() * weights[:, None]
     blocks = np.array_split(random.permutation(len(magnitudes)), min(MAX_BLOCKS, len(magnitudes)))
     sums = np.stack([magnitudes[block].sum(axis=0, dtype=np.float64) for block in blocks])
-    sizes = np.array([len(block) for block in blocks])
+    sizes = np.array([weights[block].sum() for block in blocks])
     counts = random.multinomial(len(blocks), np.full(len(blocks), 1 / len(blocks)), RESAMPLES)
     return (counts @ sums) / (counts @ sizes)[:, None]

@@ -1,4 +1,4 @@
-"""Whether a model's masks can be believed as a ranking of its columns."""
+"""Whether a model's masks, or without any its main ranking, can be believed."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import pandas as pd
 from gandalf_explain.evaluation.uncertainty import TOP_K, member_agreement
 from gandalf_explain.results.attributions import StageMasks
 from gandalf_explain.results.checks import Criterion, Verdict
-from gandalf_explain.results.faithfulness import AblationCurves, NdcgEntry, NdcgTable
+from gandalf_explain.results.faithfulness import SIGNIFICANCE, AblationCurves, NdcgEntry, NdcgTable
 from gandalf_explain.results.labels import method_label
 from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 from gandalf_explain.results.scores import METRIC_LABELS, Scores
@@ -20,6 +20,8 @@ MIN_COVERAGE = 0.85
 LEADING_SHARE = 0.9
 MIN_AREA_SHARE = 0.5
 MAX_P_VALUE = 0.1
+# Masks that miss leading columns are still a rough guide, if luck is this unlikely.
+MAX_WEAK_P_VALUE = 0.02
 REPLICATING_MEMBERS = 3
 REPLICATING_AGREEMENT = 0.9
 
@@ -34,34 +36,53 @@ def judge_masks(
     ablation: Sequence[AblationCurves],
     models: Sequence[ModelSummary] = DEFAULT_MODELS,
 ) -> Verdict:
-    """Judge the masks against `reference`, their model's main ranking, and against ablation."""
-    model = models[0]
-    entry = ndcg.at(model.ranking, "mask", TOP_K)
-    curves = _curves(ablation, model.name, "mask", scores.decision_metric)
-    best = _curves(ablation, model.name, model.ranking, scores.decision_metric)
+    """Judge the first masks of `models` against `reference`, their model's main ranking."""
+    model = next(each for each in models if each.mask)
+    method, metric = method_label(model.ranking), scores.decision_metric
+    entry = ndcg.at(model.ranking, model.mask, TOP_K)
+    curves, best = (_curves(ablation, model.name, r, metric) for r in (model.mask, model.ranking))
     agreement = member_agreement(masks.totals)
     criteria = (
         _signal(scores, model.name),
-        _ndcg(entry),
-        _coverage(masks.importance(), reference),
-        _ablation(curves, best),
+        _ndcg(entry, method),
+        _coverage(masks.importance(), reference, method),
+        _ablation(curves, best, method),
         _members(len(masks), agreement),
         _chance(entry, curves, len(masks), agreement),
     )
-    by_id = {criterion.id: criterion for criterion in criteria}
-    if not by_id["signal"].passed:
+    if not scores.has_signal(models[0].name):
         return _no_signal(scores, models, criteria)
+    by_id = {criterion.id: criterion for criterion in criteria}
     status = _status(by_id)
-    ranking = "mask" if status == "supported" else model.ranking
-    return Verdict(status, _sentence(status, by_id, masks), ranking, criteria)
+    return Verdict(status, _sentence(status, by_id, masks, method), models[0].ranking, criteria)
+
+
+def judge_ranking(
+    scores: Scores, ablation: Sequence[AblationCurves], models: Sequence[ModelSummary]
+) -> Verdict:
+    """For a report without masks: whether removal confirms the primary model's main ranking."""
+    model = models[0]
+    curves = _curves(ablation, model.name, model.ranking, scores.decision_metric)
+    confirmed = bool(curves.beats_random)
+    outcome = "hurts clearly more" if confirmed else "does not hurt clearly more"
+    finding = f"removing its top columns first {outcome} than a random order"
+    removal = Criterion("chance", confirmed, curves.p_value, SIGNIFICANCE, finding)
+    criteria = (_signal(scores, model.name), removal)
+    if not criteria[0].passed:
+        return _no_signal(scores, models, criteria)
+    message = f"{model.label} has found a signal, {'and' if confirmed else 'but'} {finding}."
+    return Verdict("supported" if confirmed else "weak", message, model.ranking, criteria)
 
 
 def _status(criteria: dict[str, Criterion]) -> str:
     if all(criterion.passed is not False for criterion in criteria.values()):
         return "supported"
+    if not criteria["signal"].passed:
+        return "unsupported"
     right_columns = criteria["ndcg"].passed and criteria["coverage"].passed
     close = right_columns and criteria["ablation"].value != 0
-    return "weak" if close or criteria["chance"].passed else "unsupported"
+    unlikely = (criteria["chance"].value or 0) <= MAX_WEAK_P_VALUE
+    return "weak" if close or unlikely else "unsupported"
 
 
 def _curves(
@@ -80,25 +101,27 @@ def _signal(scores: Scores, model: str) -> Criterion:
         f"{METRIC_LABELS[metric]} is {ours:.3f} against the naive model's {naive:.3f} on "
         f"{scores.rows:,} held-out rows"
     )
-    passed = scores.beats_naive(model)
+    passed = scores.has_signal(model)
     if scores.one_class:
         finding += ", which are all of one class"
-    if passed and not least > 0:
+    elif passed and not scores.beats_naive(model):
         finding += f", but ROC AUC is {scores.interval(model, 'roc_auc').value:.2f}"
+    elif not passed and least > 0:
+        finding += ", and those rows' own mean would do better than either"
     return Criterion("signal", passed, None if math.isnan(least) else least, 0.0, finding)
 
 
-def _ndcg(entry: NdcgEntry) -> Criterion:
+def _ndcg(entry: NdcgEntry, method: str) -> Criterion:
     if entry.value is None:
-        return Criterion("ndcg", False, None, MIN_NDCG, "GradientSHAP is zero for every column")
+        return Criterion("ndcg", False, None, MIN_NDCG, "no column has any attribution")
     finding = (
-        f"NDCG@{entry.k} against GradientSHAP is {entry.value:.2f} where chance gives "
+        f"NDCG@{entry.k} against {method} is {entry.value:.2f} where chance gives "
         f"{entry.chance:.2f}"
     )
     return Criterion("ndcg", entry.value >= MIN_NDCG, entry.value, MIN_NDCG, finding)
 
 
-def _coverage(mask: pd.Series, reference: pd.Series) -> Criterion:
+def _coverage(mask: pd.Series, reference: pd.Series, method: str) -> Criterion:
     """NDCG discounts later places, so it barely notices one leading column that is left out."""
     held = reference.sort_values(ascending=False).cumsum().to_numpy()
     if held[-1] <= 0:
@@ -106,19 +129,19 @@ def _coverage(mask: pd.Series, reference: pd.Series) -> Criterion:
     k = min(TOP_K, int(np.searchsorted(held, LEADING_SHARE * held[-1])) + 1)
     share = float(reference[mask.nlargest(k).index].sum() / held[k - 1])
     subject = f"top {k} columns hold" if k > 1 else "top column holds"
-    finding = f"their {subject} {share:.0%} as much attribution as GradientSHAP's own"
+    finding = f"their {subject} {share:.0%} as much attribution as the top by {method}"
     return Criterion("coverage", share >= MIN_COVERAGE, share, MIN_COVERAGE, finding)
 
 
-def _ablation(curves: AblationCurves, best: AblationCurves) -> Criterion:
+def _ablation(curves: AblationCurves, best: AblationCurves, method: str) -> Criterion:
     if max(curves.area, best.area) <= 0:
-        finding = "neither their order of removal nor GradientSHAP's matters to the score"
+        finding = f"neither their order of removal nor that of {method} matters to the score"
         return Criterion("ablation", None, None, MIN_AREA_SHARE, finding)
     share = max(0.0, curves.area / max(curves.area, best.area))
     finding = (
-        f"removing columns in their order works {share:.0%} as well as in GradientSHAP's"
+        f"removing columns in their order works {share:.0%} as well as in that of {method}"
         if share < 1
-        else "removing columns in their order works at least as well as in GradientSHAP's"
+        else f"removing columns in their order works at least as well as in that of {method}"
     )
     if share == 0:
         finding = "removing columns in their order works no better than in a random one"
@@ -164,8 +187,8 @@ def _no_signal(
         )
         return Verdict("no_signal", message, None, criteria)
     opening = (
-        f"{models[0].label} does not beat the naive model beyond sampling error "
-        f"({criteria[0].finding}), so "
+        f"{models[0].label} does not beat a simple guess beyond sampling error "
+        f"({_signal(scores, models[0].name).finding}), so "
     )
     for other in models[1:]:
         if other.name in scores.models and scores.beats_naive(other.name):
@@ -178,13 +201,15 @@ def _no_signal(
     return Verdict("no_signal", opening + advice, None, criteria)
 
 
-def _sentence(status: str, criteria: dict[str, Criterion], masks: StageMasks) -> str:
+def _sentence(status: str, criteria: dict[str, Criterion], masks: StageMasks, method: str) -> str:
+    if not criteria["signal"].passed:
+        return f"The masks' model has found no signal: {criteria['signal'].finding}."
     if len(masks.columns) == 1:
-        return "With one column the masks have nothing to rank; use GradientSHAP for its effect."
+        return f"With one column the masks have nothing to rank; use {method} for its effect."
     if status == "supported":
         shown = [criteria[name] for name in ("ndcg", "ablation", "members")]
         evidence = _in_words([one.finding for one in shown if one.passed])
-        return f"The masks can be believed here: {evidence}, so you can rank columns by them."
+        return f"The masks can be believed here: {evidence}."
     failed = [one.finding for one in criteria.values() if one.passed is False and one.id != "ndcg"]
     ndcg = criteria["ndcg"]
     evidence = _in_words([ndcg.finding, *failed[:2]])
@@ -192,7 +217,7 @@ def _sentence(status: str, criteria: dict[str, Criterion], masks: StageMasks) ->
         evidence = f"{ndcg.finding}, but {_in_words(failed[:2])}"
     opening = "are only a rough guide" if status == "weak" else "do not show what the model uses"
     suggestion = _SUGGESTION if masks.masking == "gates" else ""
-    return f"The masks {opening} here: {evidence}, so rank columns by GradientSHAP{suggestion}."
+    return f"The masks {opening} here: {evidence}, so rank columns by {method}{suggestion}."
 
 
 def _in_words(clauses: Sequence[str]) -> str:

@@ -12,17 +12,18 @@ from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
 from gandalf_explain.evaluation.metrics import predicted_classes, row_losses
-from gandalf_explain.explainers.gradients import deep_lift
-from gandalf_explain.explainers.probing import cell_text, number_text, shuffled_positions
-from gandalf_explain.explainers.trees import tree_shap
-from gandalf_explain.model import HasGradients, HasTrees, Predictor, log_probabilities, predict_raw
+from gandalf_explain.explainers.probing import cell_text, number_text
+from gandalf_explain.explainers.shapley import Game, by_output
+from gandalf_explain.model import Predictor, log_probabilities, predict_raw
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.effects import RowExplanation, Waterfall
 
 MAX_TYPICAL = 3
 MAX_NAMED = 50
 SHOWN_COLUMNS = 10
-BACKGROUND_ROWS = 512
+# A single row is read closely, so it gets far more background rows than those of an importance.
+_MIN_DRAWS, MAX_DRAWS = 16, 512
+_PREDICTIONS_A_ROW = 16_000
 
 _WORST = ("The worst error", "The second worst error", "The third worst error")
 _TYPICAL_PREDICTIONS = {"low": 0.1, "middle": 0.5, "high": 0.9}
@@ -72,21 +73,13 @@ def explain_rows(
     choices = [] if named is None else _named(named, list(named_labels))
     choices += _chosen(first, test, pd.Index(labels))
     values = torch.stack([choice.values for choice in choices])
+    draws = max(_MIN_DRAWS, min(MAX_DRAWS, _PREDICTIONS_A_ROW // (2 * values.shape[1])))
+    ordered = by_output(first, background)
     attributions = {
-        name: _attribute(model, values, background, seed)
+        name: Game(model, ordered, 2 * draws, seed, draws=draws).explain(values)
         for name, model in predictors.items()
-        if isinstance(model, HasTrees | HasGradients)
     }
     return tuple(_explanation(first, choice, at, attributions) for at, choice in enumerate(choices))
-
-
-def _attribute(model: Any, values: Tensor, background: Tensor, seed: int) -> Attributions:
-    if isinstance(model, HasTrees):
-        return tree_shap(model, values)
-    # A waterfall has to end at the prediction, which DeepLIFT does and a sampling method does not.
-    return deep_lift(
-        model, values, background[shuffled_positions(background, BACKGROUND_ROWS, seed)]
-    )
 
 
 def _named(rows: Rows, labels: list[Any]) -> list[_Choice]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gandalf_explain.explainers.blocks import Sample
 from gandalf_explain.explainers.gradients import deep_lift, gradient_shap
+from gandalf_explain.explainers.shapley import sample_game
 from gandalf_explain.explainers.stages import stage_masks
 from gandalf_explain.explainers.trees import tree_shap, xgboost_importance
 from gandalf_explain.model import HasGradients, HasMasks, HasTrees
@@ -46,6 +47,7 @@ def _tree_importance(kind: str, curves: bool = False) -> Explainer:
 
 
 EXPLAINERS = [
+    Explainer("shapley", object, lambda m, sample: sample_game(m, sample).explain(sample.values)),
     Explainer("mask", HasMasks, lambda model, _: stage_masks(model).importance()),
     Explainer("gradient_shap", HasGradients, _gradient_shap),
     Explainer("deep_lift", HasGradients, _deep_lift),

@@ -26,13 +26,18 @@ class Sample:
     """What a report gives every explainer: held-out rows, and how much to spend on them.
 
     `background` holds training rows in random order, so that any first few are a sample.
+    `ordered_background` holds the same by the primary model's output, and each row's Shapley values
+    meet `draws` of them.
     """
 
     values: Tensor
     background: Tensor
+    ordered_background: Tensor
     seed: int
-    n_samples: int = 64
-    paired_background: int = 32
+    n_samples: int
+    paired_background: int
+    draws: int
+    n_permutations: int
 
 
 class RowBlocks:

@@ -28,7 +28,7 @@ from gandalf_explain.core.devices import (
     row_hashes,
 )
 from gandalf_explain.core.errors import InputError, check_count, listed, unknown_name, warn
-from gandalf_explain.explainers.blocks import Block, RowBlocks, gather
+from gandalf_explain.explainers.blocks import Block, RowBlocks, Sample, gather
 from gandalf_explain.model import HasTrees, Predictor, output_units, predict_raw, to_output
 from gandalf_explain.results.attributions import Attributions
 
@@ -360,6 +360,18 @@ def _unalike(rng: np.random.Generator, seats: int, count: int) -> np.ndarray:
         draws = rng.standard_normal((seats, min(seats - 1, count - start)))
         runs.append(np.linalg.qr(draws - draws.mean(axis=0))[0].T)
     return np.concatenate(runs).argsort(axis=1).argsort(axis=1)
+
+
+def by_output(predictor: Predictor, background: Tensor) -> Tensor:
+    """The rows in the order of their output, or of their likeliest class and its probability."""
+    raw = predict_raw(predictor, background)
+    key = raw[:, 0] if raw.shape[1] == 1 else raw.argmax(dim=1) + raw.softmax(dim=1).amax(dim=1) / 2
+    return background[key.argsort(stable=True).to(background.device)]
+
+
+def sample_game(predictor: Predictor, sample: Sample) -> Game:
+    background = sample.ordered_background
+    return Game(predictor, background, sample.n_permutations, sample.seed, draws=sample.draws)
 
 
 def used_columns(predictor: Predictor) -> Tensor:

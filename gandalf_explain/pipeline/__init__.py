@@ -31,6 +31,7 @@ from gandalf_explain.results.run import Run
 _RECORDED_EFFORT = (
     "n_samples",
     "paired_background",
+    "shapley_draws",
     "split_rows",
     "ablation_rows",
     "random_orders",
@@ -130,7 +131,7 @@ def explain(
         progress.announce(opening(dataset.summary))
         job = Job(dataset, request, level, where, seed, step, str(device))
         made = make_models(job)
-        level = level.scaled_to([each.predictor for each in made])
+        level = level.scaled_to([each.predictor for each in made], dataset.train.values)
 
         measure = Measurements(dataset.to(where), made, level, seed)
         with step("Explaining the models"):
@@ -161,7 +162,8 @@ def explain(
             stage_splits=trust.stage_splits,
             uncertainty=trust.uncertainty,
             attribution_summaries={
-                name: summarise_attributions(each) for name, each in found.attributions.items()
+                name: summarise_attributions(each, found.distances.get(name))
+                for name, each in found.attributions.items()
             },
             groups=behaviour.groups,
             column_tests=column_tests,

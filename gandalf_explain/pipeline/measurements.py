@@ -10,7 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from gandalf_explain.checks import Evidence, run_checks
-from gandalf_explain.core.devices import derive_seed
+from gandalf_explain.core.devices import derive_seed, generator_on
 from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
@@ -23,12 +23,13 @@ from gandalf_explain.evaluation.rankings import aligned
 from gandalf_explain.evaluation.removal import fit_removal
 from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.uncertainty import importance_uncertainty
-from gandalf_explain.evaluation.verdict import judge_masks
+from gandalf_explain.evaluation.verdict import judge_masks, judge_ranking
 from gandalf_explain.evaluation.waterfalls import explain_rows
-from gandalf_explain.explainers import EXPLAINERS
+from gandalf_explain.explainers import EXPLAINERS, Explainer
 from gandalf_explain.explainers.blocks import Sample
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
+from gandalf_explain.explainers.shapley import by_output, sample_game
 from gandalf_explain.explainers.stages import stage_masks, stage_split
 from gandalf_explain.model import HasMasks, NamedModel, Predictor
 from gandalf_explain.pipeline.dataset import Dataset
@@ -42,19 +43,24 @@ from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 from gandalf_explain.results.scores import Scores
 
 _BACKGROUND_ROWS = 4_096
+_COMPARED_BACKGROUND, _COMPARED_SHARE = 16, 32
 _SHOWN_EFFECTS = 6
 _COLUMN_TEST_ROWS = 10_000
 
 
 @dataclass(frozen=True)
 class Explanations:
-    """Every explainer's findings, by ranking. `curved` names those that get removal curves."""
+    """Every explainer's findings, by ranking. `curved` names those that get removal curves.
+
+    `distances` holds each gradient method's L1 distance from its model's Shapley values.
+    """
 
     models: tuple[ModelSummary, ...]
     masks: StageMasks | None
     attributions: dict[str, Attributions]
     importance: dict[str, pd.Series]
     curved: tuple[str, ...]
+    distances: dict[str, float]
 
     @property
     def main(self) -> Attributions:
@@ -128,28 +134,63 @@ class Measurements:
 
     @cached_property
     def _background(self) -> Tensor:
-        return self._sample(self.dataset.train, _BACKGROUND_ROWS).values
+        """Training rows in random order, each as often as its weight says."""
+        train = self.dataset.train
+        if train.weights is None:
+            return self._sample(train, _BACKGROUND_ROWS).values
+        generator = generator_on(train.weights.device, derive_seed(self.seed, 5))
+        return train.values[train.weights.multinomial(_BACKGROUND_ROWS, True, generator=generator)]
+
+    @cached_property
+    def _chosen(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The held-out rows to explain, with their weights."""
+        positions, weights = self._draw(self.dataset.test, self.effort.explained_rows)
+        order = positions.argsort()
+        return positions[order], None if weights is None else weights[order]
+
+    @cached_property
+    def sample(self) -> Sample:
+        effort, background = self.effort, self._background
+        return Sample(
+            self.dataset.test.take(self._chosen[0]).values,
+            background,
+            by_output(self.models[0].predictor, background),
+            self.seed,
+            effort.n_samples,
+            effort.paired_background,
+            effort.shapley_draws,
+            2 * effort.shapley_draws,
+        )
 
     @cached_property
     def _removed_from(self) -> Rows:
         return self._sample(self.dataset.test, self.effort.ablation_rows)
 
-    def _positions(self, rows: Rows, most: int) -> np.ndarray:
-        """At most `most` rows in random order. A smaller sample lies within a larger."""
-        return np.random.default_rng(derive_seed(self.seed, 5)).permutation(len(rows))[:most]
+    def _draw(self, rows: Rows, most: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """At most `most` positions, and their weights. A smaller sample lies within a larger.
+
+        Heavy rows are likelier, and a light one stands for those left out (priority sampling).
+        """
+        random = np.random.default_rng(derive_seed(self.seed, 5))
+        if rows.weights is None:
+            return random.permutation(len(rows))[:most], None
+        weights = rows.weights.cpu().numpy()
+        priorities = weights / (1 - random.random(len(rows)))
+        order = np.argsort(-priorities)
+        threshold = priorities[order[most]] if most < len(rows) else 0.0
+        return order[:most], np.maximum(weights[order[:most]], threshold)
 
     def _sample(self, rows: Rows, most: int) -> Rows:
-        return rows.take(self._positions(rows, most))
+        positions, weights = self._draw(rows, most)
+        taken = rows.take(positions)
+        return (
+            taken if weights is None else replace(taken, weights=taken.values.new_tensor(weights))
+        )
 
     def explanations(self, rankings: dict[str, pd.Series]) -> Explanations:
         """Run each explainer on each model that it applies to; `rankings` are the user's."""
-        dataset, effort = self.dataset, self.effort
-        chosen = np.sort(self._positions(dataset.test, effort.explained_rows))
-        values, labels = dataset.test.take(chosen).values, dataset.test_labels[chosen]
-        sample = Sample(
-            values, self._background, self.seed, effort.n_samples, effort.paired_background
-        )
-        summaries, attributions, importance, curved = [], {}, {}, []
+        labels, weights = self.dataset.test_labels[self._chosen[0]], self._chosen[1]
+        summaries, attributions, importance, curved, distances = [], {}, {}, [], {}
         for model in self.models:
             own = {
                 ranking_key(model.name, explainer.name): explainer
@@ -157,14 +198,17 @@ class Measurements:
                 if isinstance(model.predictor, explainer.needs)
             }
             for key, explainer in own.items():
-                found = explainer.explain(model.predictor, sample)
+                found = explainer.explain(model.predictor, self.sample)
                 if isinstance(found, Attributions):
-                    attributions[key] = replace(found, method=key, data=found.data.set_axis(labels))
-                    found = found.importance()
+                    data = found.data.set_axis(labels)
+                    attributions[key] = replace(found, method=key, data=data, weights=weights)
+                    found = attributions[key].importance()
                 importance[key] = found.rename(key)
             curved += [key for key, explainer in own.items() if explainer.curves]
             by_row = tuple(key for key in own if key in attributions)
             built_in = tuple(key for key in own if key not in attributions)
+            against = {k: own[k] for k in by_row if "background_rows" in attributions[k].settings}
+            distances |= self._distances(model.predictor, against)
             summaries.append(ModelSummary(model.name, by_row, built_in, model.device))
         for name, ranking in rankings.items():
             key = f"your_{name}" if name in importance else name
@@ -173,13 +217,33 @@ class Measurements:
             importance[key] = ranking.rename(key)
             curved.append(key)
         masks = stage_masks(self.masked.predictor) if self.masked else None
-        return Explanations(tuple(summaries), masks, attributions, importance, tuple(curved))
+        return Explanations(
+            tuple(summaries), masks, attributions, importance, tuple(curved), distances
+        )
+
+    def _distances(self, model: Predictor, explainers: dict[str, Explainer]) -> dict[str, float]:
+        """Each method against the first, on few rows, one background and little sampling error."""
+        if len(explainers) < 2:
+            return {}
+        values, few = self.sample.values, self._background[:_COMPARED_BACKGROUND]
+        rows = values[:: min(_COMPARED_SHARE, max(1, len(values) // 4))]
+        close = Sample(rows, few, few, self.seed, 16 * len(few), len(few), len(few), 16 * len(few))
+        exact, *others = (np.asarray(each.explain(model, close)) for each in explainers.values())
+        size = np.abs(exact).sum() or 1.0
+        gaps = (float(np.abs(other - exact).sum() / size) for other in others)
+        return dict(zip(list(explainers)[1:], gaps, strict=True))
 
     def removal_curves(self, found: Explanations) -> tuple[AblationCurves, ...]:
         """Gaussian noise for every ranking and model; other removals for the primary's own."""
         primary = found.models[0]
-        own = [key for key in found.curved if key in (*primary.built_in, primary.ranking)]
-        curves = self._curves(found, "gaussian", dict.fromkeys(self._predictors, found.curved))
+        own = [key for key in found.curved if key in (*primary.built_in, *primary.attributions)]
+        every = dict.fromkeys(self._predictors, found.curved)
+        try:
+            curves = self._curves(found, "gaussian", every)
+        except InputError as error:
+            cause = str(error).split(". ")[0]
+            warn(f"Removed columns get other rows' cells, as Gaussian noise failed: {cause}.")
+            return self._curves(found, "marginal", every)
         for removal in self.effort.other_removals:
             curves += self._curves(found, removal, {primary.name: own})
         return curves
@@ -206,13 +270,15 @@ class Measurements:
         schema = dataset.codebook.schema
         used = [column.used for column in schema.columns]
         importance = {name: ranking[used] for name, ranking in found.importance.items()}
-        assert found.masks is not None
-        masks = replace(found.masks, values=found.masks.values[..., used], columns=schema.used)
-
         pairs = ndcg_pairs(list(importance), found.models)
         ndcg = ndcg_table(importance, pairs, dataset.test.values.device)
-        reference = importance[found.models[0].ranking]
-        verdict = judge_masks(scores, masks, reference, ndcg, ablation, found.models)
+        masked = next((model for model in found.models if model.mask), None)
+        if masked is None or found.masks is None:
+            verdict = judge_ranking(scores, ablation, found.models)
+        else:
+            masks = replace(found.masks, values=found.masks.values[..., used], columns=schema.used)
+            reference = importance[masked.ranking]
+            verdict = judge_masks(scores, masks, reference, ndcg, ablation, found.models)
         evidence = Evidence(
             predictors,
             dataset.train,
@@ -227,8 +293,10 @@ class Measurements:
             scores=scores,
             ndcg=ndcg,
             verdict=verdict,
-            checks=(verdict.check(), *run_checks(evidence)),
-            uncertainty=importance_uncertainty(found.masks, found.attributions, seed=self.seed),
+            checks=(verdict.check(masked is not None), *run_checks(evidence)),
+            uncertainty=importance_uncertainty(
+                found.masks, found.attributions, seed=self.seed, mask=masked.mask if masked else ""
+            ),
             stage_splits=self._stage_splits(self.masked.predictor) if self.masked else {},
         )
 
@@ -254,6 +322,8 @@ class Measurements:
                 attributions=found.main,
                 seed=seed,
                 weights=rows.weights,
+                game=sample_game(self.models[0].predictor, self.sample),
+                explained=self.sample.values,
             ),
             column_effects(
                 predictors, dataset.train.values, importance, seed=seed, top=_SHOWN_EFFECTS

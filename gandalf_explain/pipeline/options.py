@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 import torch
 from pandas.api.types import is_list_like
+from torch import Tensor
 
 from gandalf_explain.core.cluster import Scheduler
 from gandalf_explain.core.errors import InputError, listed, unknown_name
@@ -23,6 +24,7 @@ from gandalf_explain.tuning.search import check_tuning
 _FULL_EFFORT_WEIGHTS = 500_000
 _FULL_EFFORT_OUTPUTS = 4
 _MIN_ROWS = 200
+_MIN_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Effort:
     explained_rows: int = 2_000
     n_samples: int = 64
     paired_background: int = 32
+    shapley_draws: int = 32
+    shapley_predictions: int = 1_200_000
     split_rows: int = 300
     ablation_rows: int = 2_000
     random_orders: int = 10
@@ -42,15 +46,22 @@ class Effort:
     column_tests: bool = False
     xgboost: dict[str, Any] = field(default_factory=dict)
 
-    def scaled_to(self, predictors: Sequence[Predictor]) -> "Effort":
+    def scaled_to(self, predictors: Sequence[Predictor], values: Tensor) -> "Effort":
+        """Less for large networks, many classes, and `values` whose rows differ in many columns."""
         share = 1.0
         for network in (each.network for each in predictors if isinstance(each, HasGradients)):
             weights = sum(parameter.numel() for parameter in network.gflu.parameters())
             share = min(share, _FULL_EFFORT_WEIGHTS * network.n_members / 4 / weights)
         per_output = min(share, _FULL_EFFORT_OUTPUTS / predictors[0].target.n_outputs)
+        some = values[:: max(1, len(values) // 1_000)].nan_to_num()
+        differing = max(1.0, float((some != some.roll(len(some) // 2, 0)).sum()) / len(some))
+        pairs = share * self.shapley_predictions / (2 * differing)
+        draws = min(max(int(pairs / _MIN_ROWS), _MIN_DRAWS), self.shapley_draws)
+        rows = max(_MIN_ROWS, int(self.explained_rows * per_output))
         return replace(
             self,
-            explained_rows=max(_MIN_ROWS, int(self.explained_rows * per_output)),
+            explained_rows=min(rows, max(_MIN_ROWS // 4, int(pairs / draws))),
+            shapley_draws=draws,
             split_rows=max(_MIN_ROWS // 4, int(self.split_rows * per_output)),
             ablation_rows=max(_MIN_ROWS, int(self.ablation_rows * share)),
         )
@@ -64,6 +75,8 @@ EFFORTS = {
         explained_rows=500,
         n_samples=32,
         paired_background=16,
+        shapley_draws=16,
+        shapley_predictions=120_000,
         split_rows=150,
         ablation_rows=500,
         random_orders=6,
@@ -76,6 +89,8 @@ EFFORTS = {
         explained_rows=5_000,
         n_samples=128,
         paired_background=64,
+        shapley_draws=64,
+        shapley_predictions=8_000_000,
         split_rows=1_000,
         ablation_rows=3_000,
         random_orders=20,

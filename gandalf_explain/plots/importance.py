@@ -48,7 +48,7 @@ from gandalf_explain.results.labels import (
     ranking_label,
 )
 
-_USUAL = ("gradient_shap", "mask", "xgboost_shap", "xgboost_gain")
+_USUAL = ("shapley", "gradient_shap", "mask", "xgboost_shapley", "xgboost_shap", "xgboost_gain")
 _INTERVAL = Pen(INK, "none")
 _MEMBER = Pen(INK, "o", "none").line(markersize=2.8, markerfacecolor="white", markeredgewidth=0.6)
 _MAX_OF_A_GROUP = 4

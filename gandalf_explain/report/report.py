@@ -14,9 +14,10 @@ from gandalf_explain.core.errors import printable
 from gandalf_explain.io.atomic import PathLike
 from gandalf_explain.report import folder
 from gandalf_explain.report.results import Results
+from gandalf_explain.report.sections.answer import belief
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Verdict
-from gandalf_explain.results.labels import method_label, metric_label, model_label
+from gandalf_explain.results.labels import metric_label, model_label, ranking_label
 
 _TOP = 5
 _WIDTH = 100
@@ -159,7 +160,8 @@ def _storable(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def closing_summary(results: Results) -> str:
-    blocks = [_scores(results), _top_columns(results), _warnings(results), _verdict(results)]
+    blocks = [_scores(results), _top_columns(results), _warnings(results)]
+    blocks += [_belief(results), _verdict(results)]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
@@ -184,7 +186,7 @@ def _top_columns(results: Results) -> list[str]:
     width = min(max(map(len, top.index)), _WIDEST_ALIGNED_NAME)
     caveat = "" if results.has_signal else " (not meaningful: no signal was shown)"
     return [
-        f"Top columns, by share of {method_label(results.primary.ranking)} importance{caveat}"
+        f"Top columns, by share of importance in {ranking_label(results.primary.ranking)}{caveat}"
     ] + [
         f"  {rank}. {name:<{width}} {share:6.1%}  {directions.get(name, '')}".rstrip()
         for rank, (name, share) in enumerate(top.items(), start=1)
@@ -196,9 +198,16 @@ def _warnings(results: Results) -> list[str]:
     return [line for text in texts for line in _wrapped(text)]
 
 
+def _belief(results: Results) -> list[str]:
+    answer = belief(results)
+    doubts = " ".join(point.text for point in answer.points if point.tone != "good")
+    return [f"Can the ranking be believed? {answer.headline}", *_wrapped(f"  {doubts}")]
+
+
 def _verdict(results: Results) -> list[str]:
     verdict = results.verdict
-    return [f"Verdict on the masks: {verdict.status}", *_wrapped(f"  {verdict.message}")]
+    subject = "masks" if results.masked else "ranking"
+    return [f"Verdict on the {subject}: {verdict.status}", *_wrapped(f"  {verdict.message}")]
 
 
 def _wrapped(text: str) -> list[str]:

@@ -15,7 +15,6 @@ from gandalf_explain.results.faithfulness import (
     NdcgTable,
     TruthScores,
 )
-from gandalf_explain.results.labels import ranking_key
 from gandalf_explain.results.run import (
     DEFAULT_MODELS,
     DataSummary,
@@ -36,22 +35,31 @@ _SAMPLE_VALUES = 80_000
 
 @dataclass(frozen=True)
 class AttributionSummary:
-    """How one attribution was made, and from three classes up each class's importances."""
+    """How one attribution was made, and from three classes up each class's importances.
+
+    `distance` is the L1 distance of a method's values from the model's Shapley values, as a share
+    of the latter, on a few rows and one background.
+    """
 
     rows: int
     completeness_error: float
     settings: dict[str, Any]
     by_class: dict[str, pd.Series]
+    distance: float | None = None
 
 
-def summarise_attributions(attributions: Attributions) -> AttributionSummary:
-    means = np.abs(attributions.values).mean(axis=0, dtype=np.float64)
+def summarise_attributions(
+    attributions: Attributions, distance: float | None = None
+) -> AttributionSummary:
+    means = attributions.mean(np.abs(attributions.values))
     by_class = {
         name: pd.Series(means[:, at], index=list(attributions.columns))
         for at, name in enumerate(attributions.classes)
     }
     error = attributions.completeness_error()
-    return AttributionSummary(len(attributions.values), error, attributions.settings, by_class)
+    return AttributionSummary(
+        len(attributions.values), error, attributions.settings, by_class, distance
+    )
 
 
 def sample_attributions(attributions: Attributions) -> Attributions:
@@ -78,6 +86,7 @@ def subset(
         data=attributions.data.iloc[rows][names],
         standard_errors=None,
         member_importance=None,
+        weights=None,
     )
 
 
@@ -141,7 +150,7 @@ class Results:
     @property
     def masked(self) -> ModelSummary | None:
         """The model that `masks` and `stage_splits` describe."""
-        return next((m for m in self.models if ranking_key(m.name, "mask") in m.built_in), None)
+        return next((m for m in self.models if m.mask), None)
 
     def without_rows(self) -> "Results":
         """The same results with nothing that describes a single row."""

@@ -11,7 +11,7 @@ from gandalf_explain.data.zones import without_zones
 
 PATHS = ("start", "gates", "candidate")
 
-_ROW_ARRAYS = ("values", "base_values", "outputs", "standard_errors")
+_ROW_ARRAYS = ("values", "base_values", "outputs", "standard_errors", "weights")
 _EPOCH, _YEAR = pd.Timestamp("1970-01-01"), pd.Timedelta(days=365.2425)
 
 
@@ -132,6 +132,8 @@ class Attributions:
         From a sampling method, shaped like `values`.
     member_importance : ndarray or None, members × columns
         From GANDALF's own engine. It describes all the rows, so a selection has none.
+    weights : ndarray or None
+        Each row's weight in an importance, in a report with sample weights.
 
     Examples
     --------
@@ -153,6 +155,7 @@ class Attributions:
     settings: dict[str, Any]
     standard_errors: np.ndarray | None = None
     member_importance: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     def __getitem__(self, rows: Any) -> "Attributions":
         positions = pd.Series(np.arange(len(self)), index=self.data.index)
@@ -176,13 +179,19 @@ class Attributions:
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", without_zones(self.data))
 
+    def mean(self, by_row: np.ndarray) -> np.ndarray:
+        """The mean over the first axis, which is the rows, under their weights."""
+        if self.weights is None:
+            return by_row.mean(axis=0, dtype=np.float64)
+        return np.average(by_row, axis=0, weights=self.weights)
+
     def magnitudes(self) -> np.ndarray:
         """|values| as rows × columns, averaged over classes."""
         return np.abs(self.values).mean(axis=2) if self.classes else np.abs(self.values)
 
     def importance(self) -> pd.Series:
         """Mean magnitude of each column, in the table's column order."""
-        mean = self.magnitudes().mean(axis=0, dtype=np.float64)
+        mean = self.mean(self.magnitudes())
         return pd.Series(mean, index=list(self.columns), name=self.method)
 
     def completeness_error(self) -> float:

@@ -68,8 +68,12 @@ class Verdict:
     ranking: str | None
     criteria: tuple[Criterion, ...]
 
-    def check(self) -> Check:
-        return Check("masks", self.status, self.message, title="Can the masks be believed?")
+    def check(self, masked: bool = True) -> Check:
+        """The verdict among the checks. Without a `masked` model that check does not apply."""
+        title = "Can the masks be believed?"
+        if not masked:
+            return Check("masks", "skipped", "No model of this report has masks.", title=title)
+        return Check("masks", self.status, self.message, title=title)
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame([asdict(criterion) for criterion in self.criteria])

@@ -7,6 +7,7 @@ import pandas as pd
 
 CHANCE_QUANTILE = 0.95
 BAND_QUANTILES = (0.05, 0.95)
+SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,13 @@ class AblationCurves:
     random_curves: np.ndarray
     random_areas: np.ndarray
     p_value: float | None
+
+    @property
+    def beats_random(self) -> bool | None:
+        """Whether the test confirms the ranking; None without random orders to compare with."""
+        if self.p_value is None or len(self.order) < 2:
+            return None
+        return bool(self.area > 0 and self.p_value <= SIGNIFICANCE)
 
     @property
     def band(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:

@@ -7,6 +7,7 @@ from gandalf_explain.results.scores import METRIC_LABELS
 
 _MODELS = {"gandalf": "GANDALF", "xgboost": "XGBoost", "naive": "Naive model"}
 _METHODS = {
+    "shapley": ("gandalf", "Shapley values"),
     "mask": ("gandalf", "masks"),
     "gradient_shap": ("gandalf", "GradientSHAP"),
     "deep_lift": ("gandalf", "DeepLIFT"),
@@ -33,14 +34,24 @@ def model_label(model: str) -> str:
     return _MODELS.get(model, model)
 
 
+def _parts(ranking: str) -> tuple[str | None, str]:
+    if is_shapley(ranking) and ranking not in _METHODS:
+        return ranking.removesuffix("_shapley"), _METHODS["shapley"][1]
+    return _METHODS.get(ranking, (None, ranking))
+
+
+def is_shapley(ranking: str) -> bool:
+    return ranking == "shapley" or ranking.endswith("_shapley")
+
+
 def model_of(ranking: str) -> str | None:
     """The key of the model that a ranking describes; None for a user's own."""
-    return _METHODS[ranking][0] if ranking in _METHODS else None
+    return _parts(ranking)[0]
 
 
 def method_label(ranking: str) -> str:
     """A ranking's name without its model's: "masks", "TreeSHAP"."""
-    return _METHODS[ranking][1] if ranking in _METHODS else ranking
+    return _parts(ranking)[1]
 
 
 def ranking_label(ranking: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain.data.target import Target
-from gandalf_explain.results.labels import model_label
+from gandalf_explain.results.labels import model_label, ranking_key
 
 Setting = bool | int | float | str | None
 
@@ -213,6 +213,12 @@ class ModelSummary:
     def ranking(self) -> str:
         """The ranking that speaks for this model; empty if no method can attribute to it."""
         return next(iter(self.attributions), "")
+
+    @property
+    def mask(self) -> str:
+        """The ranking by this model's masks; empty if it has none."""
+        key = ranking_key(self.name, "mask")
+        return key if key in self.built_in else ""
 
 
 # What a report that does not list its models holds.

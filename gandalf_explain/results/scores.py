@@ -117,19 +117,34 @@ class Scores:
         return "roc_auc" in self.metrics and math.isnan(self.interval("naive", "roc_auc").value)
 
     def beats_naive(self, model: str) -> bool:
-        """Whether the model has found a signal, beyond sampling error in the decision metric.
+        """Whether it beats a simple guess in the decision metric, beyond sampling error.
+
+        Where the held-out target has moved, the training mean is easy to beat, so R² must also be
+        above zero.
+        """
+        if self.one_class or not self.advantage(model, "naive").low > 0:
+            return False
+        return bool(self.classes) or self.interval(model, "r2").value > 0
+
+    def has_signal(self, model: str) -> bool:
+        """Whether it beats a simple guess, or at least orders the rows.
 
         Class weights shift a model's probabilities, so that it can lose on log loss however well
         it orders the rows. A ROC AUC about three standard errors above chance counts as well.
         """
-        if self.one_class:
-            return False
-        if self.advantage(model, "naive").low > 0:
-            return True
-        if not self.classes:
-            return False
+        if self.beats_naive(model) or self.one_class or not self.classes:
+            return self.beats_naive(model)
         auc = self.interval(model, "roc_auc")
         return auc.value - 1.5 * (auc.value - auc.low) > 0.5
+
+    def leads(self, model: str, against: str) -> dict[str, bool]:
+        """The scores that differ beyond sampling error, and whether `model` is the better in each.
+
+        The decision metric comes first.
+        """
+        metrics = dict.fromkeys((self.decision_metric, *self.metrics))
+        leads = {metric: self.advantage(model, against, metric) for metric in metrics}
+        return {metric: d.low > 0 for metric, d in leads.items() if d.low > 0 or d.high < 0}
 
     def frame(self) -> pd.DataFrame:
         return self.table.copy()

@@ -11,9 +11,8 @@ from gandalf_explain.report.results import Results
 from gandalf_explain.report.sections.columns import column_rows
 from gandalf_explain.report.sections.effects import are_opposed
 from gandalf_explain.report.sections.section import Section
-from gandalf_explain.report.sections.trust import beats_random
-from gandalf_explain.report.words import named, percent, quoted
-from gandalf_explain.results.labels import model_label
+from gandalf_explain.report.words import joined, named, percent, quoted, score
+from gandalf_explain.results.labels import metric_label, model_label
 from gandalf_explain.results.run import ModelSummary
 from gandalf_explain.results.scores import Scores
 
@@ -21,6 +20,9 @@ TOP = 5
 
 
 _STABLE_SHARE = 0.9
+_MIN_SHARE = 0.02
+# A lead is firm when its 95% interval keeps this much of it: about six standard errors.
+_FIRM_SHARE = 2 / 3
 _MIN_AGREEMENT = 0.8
 # A gap counts when it is large both as a share of all importance and for the column itself.
 _NOTABLE_GAP, _NOTABLE_RATIO = 0.04, 1.5
@@ -55,6 +57,8 @@ def quality(results: Results) -> Answer:
         headline = "That cannot be told: the held-out rows are all of one class."
     elif not results.has_signal:
         headline = "It does not clearly beat a simple guess."
+    elif not scores.beats_naive(results.primary.name):
+        headline = "It tells the classes apart, but its probabilities do not beat a simple guess."
     elif target.is_classification:
         headline = f"It is right for {percent(value, 1)} of rows that it never saw."
     elif value > 0:
@@ -118,9 +122,13 @@ def _error_lines(scores: Scores) -> list[str]:
 def _against_others(scores: Scores) -> list[str]:
     lines = []
     for other in scores.models[1:-1]:
-        lead = scores.advantage(scores.models[0], other, scores.metric)
-        outcome = "does worse" if lead.low > 0 else "is not clearly better or worse"
-        lines.append(f"{model_label(other)} {'does better' if lead.high < 0 else outcome}.")
+        leads = scores.leads(scores.models[0], other)
+        ahead, behind = ([metric_label(m) for m in leads if leads[m] is s] for s in (False, True))
+        found = [f"{w} in {joined(m, 3)}" for w, m in (("better", ahead), ("worse", behind)) if m]
+        text = f"does {', and '.join(found)}" if found else "is not clearly better or worse"
+        if found and scores.decision_metric not in leads:
+            text += f", but is not clearly different in {metric_label(scores.decision_metric)}"
+        lines.append(f"{model_label(other)} {text}.")
     return lines
 
 
@@ -138,7 +146,7 @@ def reliance(results: Results) -> str:
 
 
 def belief(results: Results) -> Answer:
-    """Whether the main ranking holds. The masks get a verdict of their own."""
+    """Whether the main ranking holds: never more than its worst point allows."""
     if results.scores.one_class:
         cause = "Rows of one class cannot show that the model tells classes apart."
         return Answer("bad", "No: the model could not be tested.", [Point("bad", cause)])
@@ -148,25 +156,43 @@ def belief(results: Results) -> Answer:
         for other in (m for m in results.others if m.ranking == results.verdict.ranking):
             leader = quoted(results.ranked(other.ranking).index[0])
             advice = f"{other.label} does, so use its ranking: {leader} is first."
-            points.append(Point("good", advice))
+            points.append(Point("neutral", advice))
         return Answer("bad", f"No: {results.primary.label} found nothing to explain.", points)
-    removal = _removal_point(results)
-    points = [Point("good", "The model beats a simple guess by more than luck."), removal]
-    points += [*_stability_points(results), *_member_points(results)]
-    points += [*_check_points(results), *_group_points(results)]
+    signal, removal = _signal_point(results), _removal_point(results)
+    order = [removal, *_stability_points(results), *_member_points(results)]
+    points = [signal, *order, *_check_points(results), *_group_points(results)]
     if results.warnings:
         return Answer("care", "With care: read the warnings first.", points)
-    if removal.tone == "good":
-        return Answer("good", "Yes: the model does rely on these columns.", points)
+    if signal.tone != "good":
+        return Answer("care", "With care: the model's lead is not firmly shown.", points)
     if len(results.ranked()) == 1:
         return Answer("good", "Yes: the one column predicts the target.", points)
-    return Answer("care", "In part: the order of the columns is not confirmed.", points)
+    if removal.tone != "good" or any(point.tone == "care" for point in order):
+        return Answer("care", "In part: the order of the columns is not confirmed.", points)
+    return Answer("good", "Yes: the model does rely on these columns.", points)
+
+
+def _signal_point(results: Results) -> Point:
+    scores, model = results.scores, results.primary.name
+    metric, lead = scores.decision_metric, scores.advantage(model, "naive")
+    ours, naive = (score(metric, scores.interval(m, metric).value) for m in (model, "naive"))
+    figures = f"{metric_label(metric)} {ours} against {naive}"
+    if not scores.beats_naive(model):
+        text = "The model orders rows better than chance, but does not clearly beat a simple guess"
+        return Point("care", f"{text} ({figures}).")
+    if lead.low < _FIRM_SHARE * lead.value:
+        text = (
+            f"The model beats a simple guess ({figures}), but with {scores.rows:,} held-out rows "
+            f"its lead may be only {percent(lead.low / lead.value)} of that."
+        )
+        return Point("care", text)
+    return Point("good", f"The model beats a simple guess by more than luck ({figures}).")
 
 
 def _removal_point(results: Results) -> Point:
     wanted = (results.primary.name, results.primary.ranking, results.scores.decision_metric)
     tested = [c for c in results.ablation if (c.model, c.ranking, c.metric) == wanted]
-    outcomes = {beats_random(curves) for curves in tested} - {None}
+    outcomes = {curves.beats_random for curves in tested} - {None}
     test = "Removing the top columns first"
     if not outcomes:
         return Point("neutral", "The order of the columns could not be tested.")
@@ -179,22 +205,31 @@ def _removal_point(results: Results) -> Point:
 
 
 def _stability_points(results: Results) -> list[Point]:
+    """How sure the ranking is, among the columns that carry weight."""
     spread = results.uncertainty.get(results.primary.ranking)
-    if spread is None or spread.top_share is None or spread.top_k >= len(spread.columns):
+    if spread is None or spread.top_share is None or len(spread.columns) < 2:
         return []
-    k, stable = spread.top_k, int((spread.top_share >= _STABLE_SHARE).sum())
-    if stable >= k:
-        top = "The top column stays" if k == 1 else f"The top {k} columns stay"
-        return [Point("good", f"{top} on top when the held-out rows are resampled.")]
-    text = f"With the held-out rows resampled, {stable} of the top {k} reliably stay there."
-    return [Point("neutral" if 2 * stable > k else "care", text)]
+    table = spread.frame().set_index("column").loc[results.ranked().index]
+    top = table[results.shares() >= _MIN_SHARE].head(spread.top_k)
+    if top.empty:
+        return [Point("care", "No column stands out from the others.")]
+    settled = int((top["best_rank"] == top["worst_rank"]).cummin().sum())
+    stable = int((top["top_share"] >= _STABLE_SHARE).sum())
+    places = {0: "first place is open", 1: "first place is settled"}
+    text = places.get(settled, f"the first {settled} places are settled")
+    if len(spread.columns) > spread.top_k and settled < len(top):
+        text += f", and {stable} of the top {len(top)} reliably stay in the top {spread.top_k}"
+    tone = "good" if stable == len(top) else "neutral" if 2 * stable > len(top) else "care"
+    return [Point(tone, f"When the held-out rows are resampled, {text}.")]
 
 
 def _member_points(results: Results) -> list[Point]:
-    spread = results.uncertainty.get(results.primary.ranking)
-    if spread is None or spread.member_agreement is None:
+    """Members' own importances come from the gradient methods."""
+    spreads = (results.uncertainty.get(key) for key in results.primary.attributions)
+    known = [s.member_agreement for s in spreads if s and s.member_agreement is not None]
+    if not known:
         return []
-    if spread.member_agreement >= _MIN_AGREEMENT:
+    if known[0] >= _MIN_AGREEMENT:
         return [Point("good", "Copies trained from other random starts weigh the columns alike.")]
     return [Point("care", "Copies trained from other random starts weigh the columns differently.")]
 
@@ -234,11 +269,23 @@ def _paired_shares(results: Results) -> pd.DataFrame:
 
 
 def disputed_columns(results: Results) -> list[str]:
-    """The columns whose shares differ most between the models, if any differ by much."""
+    """The columns whose shares differ most between the models: by much, and beyond their error."""
     shares = _paired_shares(results)
     low, high = shares.min(axis=1), shares.max(axis=1)
-    notable = (high - low)[(high - low >= _NOTABLE_GAP) & (high >= _NOTABLE_RATIO * low)]
-    return list(notable.nlargest(_MAX_DISPUTED).index)
+    notable = (high - low >= _NOTABLE_GAP) & (high >= _NOTABLE_RATIO * low)
+    if len(shares):
+        bounds = [_share_bounds(results, m.ranking) for m in (results.primary, *results.others)]
+        lows, highs = (pd.concat([each[end] for each in bounds], axis=1) for end in ("low", "high"))
+        notable &= (lows.max(axis=1) > highs.min(axis=1)).reindex(notable.index)
+    return list((high - low)[notable].nlargest(_MAX_DISPUTED).index)
+
+
+def _share_bounds(results: Results, ranking: str) -> pd.DataFrame:
+    """The 95% interval of each column's share; the share itself where none was measured."""
+    importance, spread = results.importance[ranking], results.uncertainty.get(ranking)
+    ends = (importance, importance) if spread is None else (spread.low, spread.high)
+    bounds = pd.DataFrame(dict(zip(("low", "high"), ends, strict=True)), index=importance.index)
+    return bounds / (importance.sum() or 1.0)
 
 
 def compared_shares(results: Results) -> pd.DataFrame:
@@ -263,7 +310,11 @@ def disagreement(results: Results) -> Answer:
     if opposed:
         points.append(Point("care", f"They find opposite effects for {named(opposed)}."))
     if not disputed and not opposed:
-        points.append(Point("neutral", "No column's weight differs by much between them."))
+        points.append(
+            Point(
+                "neutral", "No column's weight differs by much between them, beyond sampling error."
+            )
+        )
         return Answer("neutral", "They largely agree.", points)
     points.append(Point("neutral", "Where they differ, draw no conclusion from one model alone."))
     return Answer("neutral", f"Mainly on {named(dict.fromkeys(disputed + opposed), 3)}.", points)

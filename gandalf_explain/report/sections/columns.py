@@ -40,7 +40,8 @@ class ColumnRow:
 
 def shown_rankings(results: Results) -> dict[str, str]:
     headings = {model.ranking: model.label for model in (results.primary, *results.others)}
-    headings["mask"] = "Masks"
+    if results.masked:
+        headings[results.masked.mask] = "Masks"
     return {name: heading for name, heading in headings.items() if name in results.importance}
 
 

@@ -34,7 +34,6 @@ CRITERION_TITLES = {
     "chance": "Is luck ruled out?",
 }
 
-_SIGNIFICANCE = 0.05
 _CUT_OFF = 5
 # The gaps keep sampling error near a threshold from being reported as a disagreement.
 _BEATS_CHANCE = 0.05
@@ -43,13 +42,6 @@ _CLEAR_LEAD = 0.1
 
 Label = Callable[[str], str]
 _ByRemoval = dict[str, AblationCurves]
-
-
-def beats_random(curves: AblationCurves) -> bool | None:
-    """None where there were no random orders to compare with."""
-    if curves.p_value is None or len(curves.order) < 2:
-        return None
-    return bool(curves.area > 0 and curves.p_value <= _SIGNIFICANCE)
 
 
 def ablation(results: Results) -> list[Exhibit]:
@@ -82,7 +74,7 @@ def _ablation_finding(drawn: list[AblationCurves], score: str) -> str:
         return _ONE_COLUMN
     widest = max(drawn, key=lambda curves: curves.area)
     gap = f"The gap in {score} is widest for {ranking_label(widest.ranking)}. " * (widest.area > 0)
-    outcomes = {ranking_label(curves.ranking): beats_random(curves) for curves in drawn}
+    outcomes = {ranking_label(curves.ranking): curves.beats_random for curves in drawn}
     failed = [name for name, passed in outcomes.items() if not passed]
     if None in outcomes.values():
         return f"{gap}No random orders were measured to compare with."
@@ -120,7 +112,7 @@ def _ndcg_finding(results: Results) -> str:
 def _agreement(entry: NdcgEntry) -> str:
     reference = ranking_label(entry.reference)
     if entry.value is None or entry.chance_upper is None:
-        return f"{reference} is zero for every column, so agreement with it is undefined."
+        return f"No column has any weight in {reference}, so agreement is undefined."
     beats = "beats" if entry.value > entry.chance_upper else "does not clearly beat"
     scores = f"{decimals(entry.value)} against {decimals(entry.chance)}"
     return (
@@ -231,6 +223,17 @@ def _leads(first: AblationCurves, second: AblationCurves) -> bool:
     return first.area > 0 and first.area - second.area > _CLEAR_LEAD * first.area
 
 
+def distances(results: Results) -> pd.DataFrame:
+    """How far each gradient method is from its model's Shapley values, row by row and in shares."""
+    rows = [
+        (key, summary.distance, (results.shares(key) - results.shares(model.ranking)).abs().sum())
+        for model in results.models
+        for key in model.attributions
+        if (summary := results.attribution_summaries.get(key)) and summary.distance is not None
+    ]
+    return pd.DataFrame(rows, columns=["ranking", "row_distance", "share_distance"])
+
+
 def _tables(results: Results) -> list[Table]:
     splits = [split.frame().assign(method=name) for name, split in results.stage_splits.items()]
     areas = attributes(results.ablation, "model", "ranking", "removal", "metric", "area", "p_value")
@@ -238,6 +241,7 @@ def _tables(results: Results) -> list[Table]:
         Table("verdict", "Evidence on the masks", results.verdict.frame()),
         Table("checks", "Every check", attributes(results.checks, "id", "status", "message")),
         Table("ndcg", "Agreement between rankings", results.ndcg.frame()),
+        Table("distances", "Distance of each method from Shapley values", distances(results)),
         Table("ablation", "Scores as columns are removed", stacked(results.ablation)),
         Table("ablation_areas", "Area between each pair of removal curves", areas),
         Table("masks", "Masks by member and stage", stacked([results.masks])),
@@ -256,6 +260,7 @@ SECTION = Section(
     _tables,
     lambda r: {
         "criterion_titles": CRITERION_TITLES,
+        "distances": distances(r),
         "removal_note": removal_sentence(r.ablation, r.primary.name, ranking_label),
     },
 )
