@@ -16,12 +16,14 @@ from pyarrow import parquet
 from torch import Tensor
 
 from gandalf_explain.core import cluster, progress
-from gandalf_explain.core.devices import Seed, plain_torch, resolve_device
-from gandalf_explain.core.errors import InputError, unknown_name, warn
+from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, resolve_seed
+from gandalf_explain.core.errors import InputError, check_count, unknown_name, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.missing import MissingValues
 from gandalf_explain.data.table import ReadOptions, iter_chunks, load_table
+from gandalf_explain.explainers.blocks import background_values
 from gandalf_explain.explainers.gradients import METHODS, Method
+from gandalf_explain.explainers.shapley import Game, by_output
 from gandalf_explain.gandalf.estimators import load_model
 from gandalf_explain.gandalf.predictor import GandalfPredictor, gandalf_predictor
 from gandalf_explain.io.export import check_destination, write_frames
@@ -33,6 +35,9 @@ _CHUNK_CELLS = 2**20
 # Explaining is slow. Shorter chunks keep the progress moving and every worker busy.
 _MAX_EXPLAINED_ROWS = 4_096
 _TYPED_CELLS = 2**21
+_METHODS = (Game.name, *METHODS)
+# For Shapley values each row draws its own part of the background.
+_MAX_BACKGROUND, _MIN_DRAWS = 10_000, 64
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Scorer:
 
     predictor: GandalfPredictor
     labels: np.ndarray | None
-    method: Method | None
+    method: Method | Game | None
     device: str
 
     @property
@@ -73,7 +78,10 @@ class Scorer:
         background = self.method.background.to(device)
         method = replace(self.method, predictor=predictor, background=background)
         with progress.showing(False):
-            result = method.explain(values, first_row=first_row)
+            if isinstance(method, Game):
+                result = method.explain(values)
+            else:
+                result = method.explain(values, first_row=first_row)
         used = [column.used for column in predictor.codebook.schema.columns]
         parts = result.outputs, result.base_values, result.values[:, used]
         raw, base, attributions = (part.reshape(len(values), -1) for part in parts)
@@ -141,10 +149,11 @@ def predict(
     background : DataFrame or path, optional
         Training rows that attributions are measured against. By default the summary of them that
         the model stores.
-    method : {"gradient_shap", "deep_lift"}
-        How attributions are computed.
+    method : {"gradient_shap", "deep_lift", "shapley"}
+        How attributions are computed. The first two are faster, and approximate the third.
     n_samples : int, default 64
-        Background samples for each explained row.
+        GradientSHAP's samples for each row. For Shapley values, the orders of the columns: two for
+        each of at least 64 background rows.
     keep_columns : iterable of str
         Columns to copy from the table, such as its key.
     scheduler : str or distributed.Client, optional
@@ -180,8 +189,8 @@ def predict(
     """
     out, options = Path(out).expanduser(), _read_options(read_options)
     check_destination(out, filter(None, map(_path, (table, background))), overwrite)
-    if method not in METHODS:
-        raise unknown_name("attribution method", method, METHODS)
+    if method not in _METHODS:
+        raise unknown_name("attribution method", method, _METHODS)
     if background is not None and not attributions:
         raise InputError("A background serves attributions only. Add --attributions.")
     if _path(model):
@@ -191,7 +200,7 @@ def predict(
     explainer = None
     if attributions:
         rows = source.whole(background) if _path(background) else background
-        explainer = Method.of(predictor, method, rows, n_samples, random_state)
+        explainer = _explainer(predictor, method, rows, n_samples, resolve_seed(random_state))
         source.notes.append(_meaning(explainer, stored=background is None))
     scorer = Scorer(predictor, getattr(model, "classes_", None), explainer, device or model.device)
     names = distinct_names([*source.keep, *scorer.names])
@@ -277,7 +286,17 @@ def _frames(
             advance(len(scored[0]))
 
 
-def _meaning(method: Method, stored: bool) -> str:
+def _explainer(
+    predictor: GandalfPredictor, method: str, rows: Any, n_samples: int, seed: int
+) -> Method | Game:
+    if method != Game.name:
+        return Method.of(predictor, method, rows, n_samples, seed)
+    background = by_output(predictor, background_values(predictor, rows, _MAX_BACKGROUND, seed))
+    draws = max(_MIN_DRAWS, check_count("n_samples", n_samples) // 2)
+    return Game(predictor, background, n_samples, seed, draws=draws)
+
+
+def _meaning(method: Method | Game, stored: bool) -> str:
     kind = "stand-in rows stored with the model" if stored else "background rows"
     return (
         f"Attributions are by {method.name}, in {method.predictor.target.units}, against "

@@ -1,6 +1,7 @@
 """Checks on how the scores should be read: rare classes, overfitting and the baseline."""
 
 import math
+from dataclasses import replace
 
 from gandalf_explain.checks.drift import check_drift
 from gandalf_explain.checks.evidence import Evidence, naive_loss
@@ -34,6 +35,21 @@ def check_imbalance(target: Target, train: Rows) -> Check:
 
 
 def check_overfitting(evidence: Evidence) -> Check:
+    """The status is the primary model's, since the answer is about it. The others are named."""
+    own, *others = (
+        _overfitting(replace(evidence, predictors={name: model}))
+        for name, model in evidence.predictors.items()
+    )
+    names = [model_label(name) for name in list(evidence.predictors)[1:]]
+    notes = [
+        f" {name} overfits: {check.message.split('. ')[0]}."
+        for name, check in zip(names, others, strict=True)
+        if check.status == "warning"
+    ]
+    return replace(own, message=own.message + "".join(notes))
+
+
+def _overfitting(evidence: Evidence) -> Check:
     metric, seen = evidence.scores.decision_metric, evidence.score_on(evidence.train)
     held_out = evidence.scores.interval(evidence.name, metric)
     if math.isnan(held_out.low):
@@ -58,7 +74,7 @@ def check_overfitting(evidence: Evidence) -> Check:
             return Check("overfitting", "ok", f"{found}.")
     message = (
         f"{found}. Part of what it learned does not carry over, and its attributions include that "
-        "part. More rows or fewer --stages help."
+        "part. More rows or a simpler model, such as fewer --stages, help."
     )
     return Check("overfitting", "warning", message)
 

@@ -52,8 +52,10 @@ Background = Annotated[
     Path | None,
     _flag(None, "--background", "TABLE", "Training rows to compare with; else a stored summary."),
 ]
-Method = Annotated[str, _flag(None, "--method", "METHOD", "gradient_shap (default) or deep_lift.")]
-Samples = Annotated[int, _flag(None, "--samples", "N", "GradientSHAP's samples a row; 64.")]
+Method = Annotated[
+    str, _flag(None, "--method", "METHOD", "shapley, gradient_shap (default) or deep_lift.")
+]
+Samples = Annotated[int, _flag(None, "--samples", "N", "Samples or column orders a row; 64.")]
 KeepColumn = Annotated[Names, _flag(None, "--keep-column", "COLUMN", "Copy it to the output.")]
 
 Sheet = Annotated[str | None, _flag(_READ, "--sheet", "NAME", "A workbook's sheet, or its number.")]

@@ -224,7 +224,7 @@ class Game:
         return (run * size + mix_bits(seeds - run - 1) % size) // self.pairs_a_row
 
     def _shortfall(self, found: Tensor, errors: Tensor, outputs: Tensor) -> Tensor:
-        """The gap between a row's draws and the whole background, shared by the values' variance."""
+        """The gap between a row's draws and the whole background, shared out by variance."""
         gap = outputs - self._at_background.mean(dim=0) - found.sum(dim=1)
         read = found.new_zeros(len(self._players))
         read.index_add_(0, self._input_players, self._read_inputs.to(read))

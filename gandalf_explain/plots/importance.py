@@ -48,7 +48,8 @@ from gandalf_explain.results.labels import (
     ranking_label,
 )
 
-_USUAL = ("shapley", "gradient_shap", "mask", "xgboost_shapley", "xgboost_shap", "xgboost_gain")
+_USUAL = ("shapley", "mask", "xgboost_shapley", "xgboost_gain")
+_WITHOUT_SHAPLEY = ("gradient_shap", "mask", "xgboost_shap", "xgboost_gain")
 _INTERVAL = Pen(INK, "none")
 _MEMBER = Pen(INK, "o", "none").line(markersize=2.8, markerfacecolor="white", markeredgewidth=0.6)
 _MAX_OF_A_GROUP = 4
@@ -151,7 +152,8 @@ def _table(
     if isinstance(importance, pd.Series):
         importance = {str(importance.name or "Importance"): importance}
     if rankings is None:
-        ordered = dict.fromkeys([*(name for name in _USUAL if name in importance), *importance])
+        usual = _USUAL if "shapley" in importance else _WITHOUT_SHAPLEY
+        ordered = dict.fromkeys([*(name for name in usual if name in importance), *importance])
         rankings = list(ordered)[: len(_USUAL)]
     if unknown := [name for name in rankings if name not in importance]:
         raise unknown_name("ranking", unknown[0], importance)

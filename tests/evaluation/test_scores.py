@@ -173,5 +173,5 @@ def test_a_few_positive_rows_seldom_make_a_signal_by_luck(positives):
     found = 0
     for _ in range(10):
         rows = Rows(VALUES[:200], torch.tensor(random.permutation(200) < positives).long())
-        found += sum(map(score_models(models, rows, rows).beats_naive, models))
+        found += sum(map(score_models(models, rows, rows).has_signal, models))
     assert found == 0

@@ -52,7 +52,11 @@ def test_masks_that_find_the_columns_in_any_order_are_supported_and_random_ones_
 def test_the_sentence_names_the_ranking_and_suggests_other_masks_only_for_gates():
     case, backwards = Case(FOUR_OF_EIGHT), np.arange(1.0, 9)
     good, bad = case.verdict(np.abs(FOUR_OF_EIGHT)), case.verdict(backwards)
-    assert (good.ranking, bad.ranking, bad.status) == ("mask", "gradient_shap", "unsupported")
+    assert (good.ranking, bad.ranking, bad.status) == (
+        "gradient_shap",
+        "gradient_shap",
+        "unsupported",
+    )
     assert "NDCG@5 against GradientSHAP is 1.00" in good.message
     assert "--masking all" in bad.message
     assert "--masking all" not in good.message + case.verdict(backwards, "all").message
