@@ -190,7 +190,8 @@ class Measurements:
     def explanations(self, rankings: dict[str, pd.Series]) -> Explanations:
         """Run each explainer on each model that it applies to; `rankings` are the user's."""
         labels, weights = self.dataset.test_labels[self._chosen[0]], self._chosen[1]
-        summaries, attributions, importance, curved, distances = [], {}, {}, [], {}
+        summaries, attributions, importance, curved = [], {}, {}, []
+        distances: dict[str, float] = {}
         for model in self.models:
             own = {
                 ranking_key(model.name, explainer.name): explainer
