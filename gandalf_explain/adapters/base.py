@@ -96,6 +96,11 @@ class Adapter:
         """The number of those columns, if it is known."""
         return None
 
+    @property
+    def device(self) -> str:
+        """Where the model itself runs."""
+        return "cpu"
+
     def coded(self, columns: Sequence[str]) -> Collection[str]:
         """Those of the model's columns that it reads as categories, even if they hold numbers."""
         return ()
@@ -307,6 +312,10 @@ class TablePredictor:
     @property
     def device(self) -> torch.device:
         return self.values_device or torch.device("cpu")
+
+    @property
+    def model_device(self) -> str:
+        return self.adapter.device
 
     @property
     def input_columns(self) -> Tensor:

@@ -31,6 +31,10 @@ class TorchAdapter(Adapter):
         blank = torch.empty(0, dtype=torch.float32)
         return next((tensor for tensor in tensors if tensor.is_floating_point()), blank)
 
+    @property
+    def device(self) -> str:
+        return str(self.like.device)
+
     def columns(self, names: Sequence[str], spare: Sequence[Collection[str]] = ()) -> list[str]:
         """A module does not say how many it takes, so it gets none that was left out on request."""
         return [name for name in names if not spare or name not in spare[0]]

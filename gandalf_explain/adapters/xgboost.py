@@ -64,8 +64,16 @@ class XGBoostAdapter(BoosterAdapter):
             return False
 
     @cached_property
+    def _config(self) -> dict[str, Any]:
+        return dict(json.loads(self._booster.save_config())["learner"])
+
+    @property
     def _objective(self) -> str:
-        return str(json.loads(self._booster.save_config())["learner"]["objective"]["name"])
+        return str(self._config["objective"]["name"])
+
+    @property
+    def device(self) -> str:
+        return str(self._config["generic_param"]["device"])
 
     @property
     def task(self) -> Task | None:
