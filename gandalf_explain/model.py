@@ -87,9 +87,9 @@ class NamedModel:
     def device(self) -> str:
         """Where the model itself runs, which need not be where its rows lie."""
         predictor = self.predictor
-        return (
-            predictor.booster_device if isinstance(predictor, HasTrees) else str(predictor.device)
-        )
+        if isinstance(predictor, HasTrees):
+            return predictor.booster_device
+        return str(getattr(predictor, "model_device", predictor.device))
 
 
 def predict_raw(predictor: Predictor, values: Tensor) -> Tensor:
