@@ -1,5 +1,6 @@
 """What an adapter says about its kind of model, and the `Predictor` that follows from that."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from gandalf_explain.adapters.outputs import (
     require_finite,
 )
 from gandalf_explain.core.devices import callers_defaults
-from gandalf_explain.core.errors import InputError, listed
+from gandalf_explain.core.errors import InputError, keeping_warnings, listed
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.target import Target, Task
 from gandalf_explain.model import log_probabilities, predict_raw
@@ -332,7 +333,9 @@ class TablePredictor:
         if not len(encoded):
             return encoded.new_empty(0, self.target.n_outputs, dtype=torch.float64)
         method = adapter.margins if self.uses_margins else adapter.output
-        returned = adapter.call(method, self.table(encoded))
+        # The user's own rows have had their warnings, and those about made-up rows mislead.
+        with warnings.catch_warnings(action="ignore"), keeping_warnings():
+            returned = adapter.call(method, self.table(encoded))
         numbers = checked_numbers(adapter.name, returned, len(encoded), self.width)
         raw = self.outputs.raw(require_finite(adapter.name, numbers, _MIXED_ROWS))
         if self.outputs.rescale and self.target.transform:

@@ -113,7 +113,7 @@ def ablation_curves(
 
     Parameters
     ----------
-    model : a fitted GANDALF, scikit-learn estimator or Pipeline
+    model : any fitted model that `shapley` takes
     X, y : the held-out rows and their target
     ranking : Series by column name, or array in column order
         The importances. Ties are broken at random.

@@ -220,8 +220,7 @@ def _takes_noise(predictor: TablePredictor, rows: Rows) -> bool:
     kept = values.new_tensor(predictor.codebook.is_categorical).bool()
     extremes = [torch.where(kept, values, mean + sign * reach) for sign in (-1, 1)]
     try:
-        with np.errstate(all="ignore"):
-            predict_raw(predictor, torch.cat(extremes))
+        predict_raw(predictor, torch.cat(extremes))
     except InputError:
         return False
     return True

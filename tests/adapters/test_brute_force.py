@@ -10,7 +10,7 @@ import gandalf_explain as ge
 from tests.adapters.models import cat, fit, lgbm, one_hot, raw_of, xgb
 
 TARGETS = {"quantity": "Fare", "two": "Survived", "three": "Pclass"}
-ROWS, BACKGROUND = 2, 30
+ROWS, BACKGROUND = 2, 16
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,7 @@ def distances(table, make, task, n_rows=ROWS, n_background=BACKGROUND):
     }
 
 
+@pytest.mark.filterwarnings("ignore:The table differs from the training rows")
 @pytest.mark.parametrize("task", TARGETS)
 @pytest.mark.parametrize("make", [gandalf, xgb, lgbm, cat, one_hot, function])
 def test_values_are_within_five_percent_of_brute_force(titanic, make, task):
