@@ -20,7 +20,7 @@ from gandalf_explain.adapters.torch import TorchAdapter
 from gandalf_explain.adapters.xgboost import XGBoostAdapter
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.io.atomic import PathLike
-from gandalf_explain.io.frames import as_frame
+from gandalf_explain.io.frames import as_frame, distinct_names
 from gandalf_explain.model import Predictor
 
 # The first that accepts a model takes it.
@@ -115,7 +115,8 @@ def adapt(
     adapter = adapter_for(model, name, by_choice=not probabilities)
     if not adapter.is_fitted:
         raise NotFitted(f"The model {adapter.name!r} is not fitted yet. Train it first.")
-    if isinstance(adapter, GandalfAdapter):
+    names = distinct_names(getattr(X, "columns", ()))
+    if isinstance(adapter, GandalfAdapter) and not adapter.reads_by_position(names):
         return _own_model(adapter, X, background)
     cells = stacked(background, X)
     if cells.empty:

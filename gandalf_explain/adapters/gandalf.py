@@ -71,7 +71,17 @@ class GandalfAdapter(TorchAdapter):
         return [at for at, column in enumerate(columns) if column.used]
 
     def columns(self, names: Sequence[str], spare: Sequence[Collection[str]] = ()) -> list[str]:
+        if self.reads_by_position(names):
+            return [names[at] for at in self._used]
         return Adapter.columns(self, names, spare)
+
+    def reads_by_position(self, names: Sequence[str]) -> bool:
+        """As its own `predict` does, when it was fitted on an array and gets other names."""
+        unnamed = isinstance(self.model, GandalfEstimator) and not hasattr(
+            self.model, "feature_names_in_"
+        )
+        own = self.own_predictor.codebook.names
+        return unnamed and len(names) == len(own) and not set(own) <= set(names)
 
     def coded(self, columns: Sequence[str]) -> Collection[str]:
         categorical = self.own_predictor.codebook.is_categorical

@@ -86,6 +86,11 @@ class NativeTable:
 
 
 def _kind(cells: pd.Series, coded: bool) -> Kind:
+    if cells.dtype == object and not all(map(pd.api.types.is_hashable, cells)):
+        raise InputError(
+            f"The column {cells.name!r} holds lists or other containers. Turn them into text or "
+            "tuples, or spread them over several columns."
+        )
     if coded:
         return "categorical"
     if cells.dtype.kind == "M" and not isinstance(cells.dtype, pd.ArrowDtype):
@@ -133,7 +138,8 @@ def stacked(background: Any, X: Any) -> pd.DataFrame:
         return frame
     others = _matching(background, list(frame.columns))
     for name, cells in frame.items():
-        foreign = others[name].dtype.kind not in "iuf" and others[name].notna().any()
+        dtype = getattr(others[name].dtype, "categories", others[name]).dtype
+        foreign = dtype.kind not in "iuf" and others[name].notna().any()
         if cells.dtype.kind in "iuf" and foreign and cells.notna().any():
             raise InputError(
                 f"The column {name!r} holds numbers in X but {others[name].dtype} in the "
@@ -167,7 +173,9 @@ def as_given(frame: pd.DataFrame, template: Any) -> Any:
         return type(template)(frame.to_numpy(dtype=template.dtype))
     if isinstance(template, np.ndarray):
         return frame.to_numpy(dtype=template.dtype)
-    return frame.to_numpy() if isinstance(template, list | tuple | Tensor) else frame
+    if isinstance(template, Tensor):
+        return torch.tensor(frame.to_numpy()).to(template)
+    return frame.to_numpy() if isinstance(template, list | tuple) else frame
 
 
 def as_numbers(cells: pd.Series) -> pd.Series | None:

@@ -73,7 +73,7 @@ def checked_numbers(name: str, returned: Any, rows: int, width: int | None = Non
             f"The model {name!r} returned the shape {tuple(returned.shape)} for "
             f"{counted(rows, 'row')}. It must return one number a row, or one for each class."
         )
-    return numbers.double()
+    return numbers.detach().double()
 
 
 def require_finite(name: str, numbers: Tensor, remedy: str) -> Tensor:

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRe
 from sklearn.metrics import accuracy_score
 from torch import nn
 
-from gandalf_explain import GandalfWarning, InputError, ablation_curves
+from gandalf_explain import GandalfRegressor, GandalfWarning, InputError, ablation_curves
 from gandalf_explain.adapters import adapt, read_model_file
 from gandalf_explain.model import predict_raw
 from tests.adapters.models import SIGNAL, TARGETS, X, cat, fit, lgbm, one_hot, own_raw, xgb
@@ -106,6 +106,25 @@ def test_a_model_of_an_array_takes_a_frame_and_the_reverse(make):
     for trained_on, given in ((array, NUMBERS), (NUMBERS, array)):
         model = make("quantity").fit(trained_on, y)
         np.testing.assert_allclose(raw(model, given), own_raw(model, trained_on), atol=1e-6)
+
+
+def test_a_gandalf_of_an_array_is_explained_under_a_frames_names():
+    array = NUMBERS.to_numpy(dtype=float)
+    model = GandalfRegressor(n_members=1, n_stages=1, max_epochs=2, verbose=False).fit(
+        array, SIGNAL
+    )
+    assert adapt(model, NUMBERS).predictor.codebook.names == tuple(NUMBERS)
+    np.testing.assert_allclose(raw(model, NUMBERS), own_raw(model, array), atol=1e-5)
+
+
+def test_a_row_as_a_series_gets_the_backgrounds_dtypes():
+    model = lgbm("two").fit(X, TARGETS["two"])
+    np.testing.assert_allclose(raw(model, X.iloc[7], X[:5]), own_raw(model, X[7:8]))
+
+
+def test_a_function_of_a_tensor_gets_one_and_may_track_gradients():
+    rows, module = torch.tensor(NUMBERS.to_numpy(dtype=np.float32)), nn.Linear(3, 1)
+    np.testing.assert_allclose(raw(lambda x: module(x), rows), module(rows).detach(), atol=1e-6)
 
 
 def test_a_sparse_matrix_stays_sparse():
