@@ -44,7 +44,6 @@ from gandalf_explain.results.scores import Scores
 
 _BACKGROUND_ROWS = 4_096
 _COMPARED_BACKGROUND, _COMPARED_SHARE = 16, 32
-_SHOWN_EFFECTS = 6
 _COLUMN_TEST_ROWS = 10_000
 
 
@@ -314,6 +313,7 @@ class Measurements:
     def behaviour(self, found: Explanations) -> Behaviour:
         dataset, predictors, seed = self.dataset, self._predictors, self.seed
         importance, rows = found.importance[found.main.method], self._removed_from
+        train = dataset.train
         return Behaviour(
             correlated_groups(
                 self.models[0].predictor,
@@ -327,9 +327,11 @@ class Measurements:
                 explained=self.sample.values,
             ),
             column_effects(
-                predictors, dataset.train.values, importance, seed=seed, top=_SHOWN_EFFECTS
+                predictors, train.values, importance, seed=seed, y=train.y, weights=train.weights
             ),
-            find_interactions(predictors, dataset.train.values, importance, seed=seed),
+            find_interactions(
+                predictors, train.values, importance, seed=seed, weights=train.weights
+            ),
             explain_rows(
                 predictors,
                 dataset.test,
