@@ -23,8 +23,10 @@ from gandalf_explain.evaluation.ndcg import ndcg_table
 from gandalf_explain.evaluation.removal import fit_removal
 from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.verdict import judge_masks
+from gandalf_explain.explainers.shapley import Game, by_output
 from gandalf_explain.model import Predictor
 from gandalf_explain.results.attributions import StageMasks
+from gandalf_explain.results.run import ModelSummary
 from gandalf_explain.results.scores import Scores
 
 STATUSES = ["supported", "weak", "unsupported", "no_signal"]
@@ -32,12 +34,13 @@ ROWS, RARE_ROWS, EXPLAINED_ROWS = 2_500, 10_000, 250
 INFORMATIVE, COLUMNS = 4, 8
 # With a standard normal signal, these log-odds give 3% positives and a best AUC of 0.8.
 RARE_OFFSET, RARE_SLOPE = -4.15, 1.25
-EPOCHS = 30
+EPOCHS, DRAWS = 30, 16
+MODELS = [ModelSummary("gandalf", ("shapley",), ("mask",))]
 OWN = "The model's own"
 SHUFFLED, RARE, LINEAR, QUADRATIC = "Shuffled labels", "3% positives", "Linear", "Quadratic"
 RUNS = [
-    (SHUFFLED, "gates"),
-    (RARE, "gates"),
+    (SHUFFLED, "all"),
+    (RARE, "all"),
     (LINEAR, "gates"),
     (QUADRATIC, "gates"),
     (LINEAR, "all"),
@@ -114,12 +117,9 @@ def _statuses(
     test: Rows,
     seed: int,
 ) -> dict[str, str]:
-    reference = ge.gradient_shap(
-        predictor, test.values, train.values, random_state=seed
-    ).importance()
-    rankings = {"gradient_shap": reference} | {
-        label: one.importance() for label, one in masks.items()
-    }
+    game = Game(predictor, by_output(predictor, train.values), 2 * DRAWS, seed, draws=DRAWS)
+    reference = game.explain(test.values).importance()
+    rankings = {"shapley": reference} | {label: one.importance() for label, one in masks.items()}
     removal = fit_removal("gaussian", train.values, predictor.codebook.is_categorical)
     curves = ablate(
         {"gandalf": predictor},
@@ -131,9 +131,9 @@ def _statuses(
     )
     statuses = {}
     for label, one in masks.items():
-        ndcg = ndcg_table({"gradient_shap": reference, "mask": rankings[label]})
+        ndcg = ndcg_table({"shapley": reference, "mask": rankings[label]}, [("shapley", "mask")])
         renamed = [replace(c, ranking="mask") if c.ranking == label else c for c in curves]
-        statuses[label] = judge_masks(scores, one, reference, ndcg, renamed).status
+        statuses[label] = judge_masks(scores, one, reference, ndcg, renamed, MODELS).status
     return statuses
 
 

@@ -11,7 +11,9 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 
 import gandalf_explain as ge
+from gandalf_explain.adapters import adapt
 from gandalf_explain.core import devices
+from gandalf_explain.explainers.shapley import Game, by_output
 
 
 def normal(rows, columns, seed=0):
@@ -145,3 +147,33 @@ def test_a_row_that_equals_the_background_has_no_values():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ge.InputError, match=message):
         ge.shapley(lambda t: t.a, normal(2, 3), **{"background": normal(3, 3), **options})
+
+
+def test_rows_that_draw_their_own_background_still_add_up_and_rank_as_the_whole_does():
+    X, background = normal(300, 9), normal(600, 9, seed=1)
+    adapted = adapt(tangled, X, background)
+    ordered = by_output(adapted.predictor, adapted.values(background))
+    drawn, whole = (
+        Game(adapted.predictor, ordered, 2, 0, draws=draws).explain(adapted.values(X), X)
+        for draws in (32, None)
+    )
+    np.testing.assert_allclose(drawn.values.sum(axis=1), tangled(X) - tangled(background).mean())
+    assert not drawn.frame()["i"].any()
+    shares = [each.importance() / each.importance().sum() for each in (drawn, whole)]
+    assert (shares[0] - shares[1]).abs().sum() < 0.1
+    assert (
+        0.5
+        < np.linalg.norm(drawn.values - whole.values) / np.linalg.norm(drawn.standard_errors)
+        < 1.2
+    )
+
+
+def test_predict_streams_the_same_values(tmp_path):
+    X = normal(200, 4)
+    small = {"n_members": 1, "n_stages": 1, "max_epochs": 2, "random_state": 0}
+    model = ge.GandalfRegressor(**small).fit(X, X.a * X.b)
+    options = {"attributions": True, "method": "shapley", "background": X[:8], "n_samples": 256}
+    written = pd.read_csv(ge.predict(model, X[:5], tmp_path / "p.csv", **options).path)
+    exact = brute_force(model.predict, X[:5], X[:8])
+    np.testing.assert_allclose(written.filter(like="attribution_"), exact, atol=1e-5)
+    np.testing.assert_allclose(written.prediction, model.predict(X[:5]))
