@@ -219,10 +219,10 @@ the noise inflates the mean magnitude.
 ## Against `shap.PermutationExplainer`
 
 {TIMED_ROWS} rows and {COMPARED_BACKGROUND} background rows, on one thread, in processor seconds,
-with the sides taking turns. GANDALF is the default on pol, and SHAP calls its fastest forward pass on
-bare arrays. The Pipeline is one-hot encoding and boosted trees on Telco. Errors are distances from
-4,096 orders. The ratio is that of time × error², which is constant for a sampler, and is averaged
-over the three budgets.
+with the sides taking turns. GANDALF is the default on pol, and SHAP calls its fastest forward pass
+on bare arrays. The Pipeline is one-hot encoding and boosted trees on Telco. Errors are distances
+from 4,096 orders. The ratio is that of time × error², which is constant for a sampler, and is
+averaged over the three budgets.
 
 {markdown_table(["Model", "Ours", "SHAP's", "Times as fast at equal error"], timed)}
 

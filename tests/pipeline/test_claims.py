@@ -101,7 +101,7 @@ def test_a_loose_lead_on_few_rows_is_no_plain_yes(classes):
 
 def test_models_that_differ_in_mae_alone_are_said_to():
     X = normal(1_000)
-    table = X.assign(y=linear(X) + np.where(X.index % 50, 0.0, 30.0 * np.sign(X.g)))
+    table = X.assign(y=linear(X) + np.where(X.index % 50, 0.0, 30.0 * np.sign(X.f)))
     models = {"f": linear, "g": lambda t: linear(t) + 0.2 * t.g}
     results = report_on(table[:500], table[500:], models).results
     assert results.scores.leads("f", "g") == {"mae": True}
