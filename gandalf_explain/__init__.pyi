@@ -14,6 +14,7 @@ from .explainers.effects import effects as effects
 from .explainers.gradients import deep_lift as deep_lift
 from .explainers.gradients import gradient_shap as gradient_shap
 from .explainers.shapley import shapley as shapley
+from .explainers.stages import stage_curves as stage_curves
 from .explainers.stages import stage_masks as stage_masks
 from .explainers.stages import stage_split as stage_split
 from .gandalf.estimators import GandalfClassifier as GandalfClassifier
@@ -36,6 +37,7 @@ from .results.checks import Check as Check
 from .results.checks import ColumnGroups as ColumnGroups
 from .results.checks import ColumnTests as ColumnTests
 from .results.checks import Verdict as Verdict
+from .results.curves import StageCurves as StageCurves
 from .results.effects import Effect as Effect
 from .results.effects import Effects as Effects
 from .results.effects import Interactions as Interactions

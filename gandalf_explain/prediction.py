@@ -69,19 +69,16 @@ class Scorer:
         rows = max(1, _CHUNK_CELLS // max(len(self.names), len(self.predictor.codebook.names)))
         return min(rows, _MAX_EXPLAINED_ROWS) if self.method else rows
 
-    def __call__(self, chunk: tuple[int, Tensor]) -> list[np.ndarray]:
-        """The columns in `names`, for a chunk's place in the table and its values."""
+    def __call__(self, values: Tensor) -> list[np.ndarray]:
+        """The columns in `names`, for a chunk's values."""
         device = resolve_device(self.device)
-        predictor, first_row, values = self.predictor.to(device), chunk[0], chunk[1].to(device)
+        predictor, values = self.predictor.to(device), values.to(device)
         if self.method is None:
             return self._predictions(predictor.exact_raw(values).cpu())
         background = self.method.background.to(device)
         method = replace(self.method, predictor=predictor, background=background)
         with progress.showing(False):
-            if isinstance(method, Game):
-                result = method.explain(values)
-            else:
-                result = method.explain(values, first_row=first_row)
+            result = method.explain(values)
         used = [column.used for column in predictor.codebook.schema.columns]
         parts = result.outputs, result.base_values, result.values[:, used]
         raw, base, attributions = (part.reshape(len(values), -1) for part in parts)
@@ -233,8 +230,8 @@ class _Source:
         """The model's columns of another file."""
         return load_table(other, self._options, schema=self._schema).frame[list(self._schema.names)]
 
-    def chunks(self, size: int) -> Iterator[tuple[int, Tensor]]:
-        """Each chunk's first row and values.
+    def chunks(self, size: int) -> Iterator[Tensor]:
+        """Each chunk's values.
 
         Cells are typed in slices of one size, so that what is refused does not depend on `size`.
         """
@@ -246,7 +243,7 @@ class _Source:
             for first in range(0, len(rows), size):
                 chunk = values[first : first + size].clone()  # A view would travel with the rest.
                 self.kept.append(kept.iloc[first : first + size])
-                yield self.rows, chunk
+                yield chunk
                 self.rows += len(chunk)
 
     def _slices(self, size: int) -> Iterator[pd.DataFrame]:

@@ -221,12 +221,19 @@ def lines(journal):
     return [json.loads(line) for line in journal.read_text().splitlines()[1:]]
 
 
-@pytest.mark.parametrize("masking", ["gates", "all"])
-def test_a_tuning_journal_resumes(masking, tmp_path):
+def test_trials_of_the_earlier_model_stay_in_a_journal_and_are_not_taken_for_the_new_one(tmp_path):
+    journal = Path(shutil.copy(RELEASE / "tuning.jsonl", tmp_path))
+    before = lines(journal)
+    search(journal, "all", 1)
+    assert lines(journal)[:-2] == before
+    assert [line["number"] for line in lines(journal)[-2:]] == [1, 1]
+
+
+def test_a_tuning_journal_resumes(tmp_path):
     """The journal holds two trials of each model, so only the third ones are run."""
     journal = Path(shutil.copy(RELEASE / "tuning.jsonl", tmp_path))
     before = lines(journal)
-    trials = search(journal, masking, 3).trials
+    trials = search(journal, "gates", 3).trials
     added = lines(journal)[len(before) :]
     assert sorted((line["model"], line["number"]) for line in added) == [
         ("gandalf", 3),

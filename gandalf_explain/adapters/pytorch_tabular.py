@@ -65,6 +65,7 @@ def from_pytorch_tabular(model: Any, device: str = "auto") -> GandalfEstimator:
         target,
         **{name: network.arguments[name] for name in shaping},
         head=tuple(network.arguments["head"]),
+        masking="gates",
         number_transform="standard",
         columns={column.name: column.kind for column in codebook.schema.columns},
         device=device,

@@ -99,10 +99,12 @@ ClassWeight = Annotated[
 ]
 
 Stages = Annotated[int | None, _flag(_MODEL, "--stages", "N", "Gated stages; 6 by default.")]
-Members = Annotated[int | None, _flag(_MODEL, "--members", "N", "Networks to average; 4.")]
+Members = Annotated[int | None, _flag(_MODEL, "--members", "N", "Networks to average; 7.")]
 Masking = Annotated[
     str | None,
-    _flag(_MODEL, "--masking", "gates|all", "The paper's wiring, or masks that gate every path."),
+    _flag(
+        _MODEL, "--masking", "all|gates", "Masks that gate every path (default), or the paper's."
+    ),
 ]
 Epochs = Annotated[int | None, _flag(_MODEL, "--epochs", "N", "The most epochs to train.")]
 CategoryEncoding = Annotated[

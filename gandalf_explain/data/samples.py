@@ -29,6 +29,13 @@ class Rows:
         weights = None if self.weights is None else self.weights[index]
         return Rows(self.values[index], self.y[index], weights)
 
+    def joined(self, other: "Rows") -> "Rows":
+        """These rows, then the others. Either both have weights or neither has."""
+        weights = None
+        if self.weights is not None and other.weights is not None:
+            weights = torch.cat([self.weights, other.weights])
+        return Rows(torch.cat([self.values, other.values]), torch.cat([self.y, other.y]), weights)
+
     def to(self, device: torch.device) -> "Rows":
         weights = None if self.weights is None else self.weights.to(device)
         return Rows(self.values.to(device), self.y.to(device), weights)

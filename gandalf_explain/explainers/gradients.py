@@ -11,7 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gandalf_explain.core.devices import Seed, derive_seed, in_chunks, plain_torch, resolve_seed
+from gandalf_explain.core.devices import (
+    Seed,
+    in_chunks,
+    mix_bits,
+    plain_torch,
+    resolve_seed,
+    row_hashes,
+)
 from gandalf_explain.core.errors import check_count, unknown_name
 from gandalf_explain.explainers.blocks import Block, RowBlocks, as_table, background_values, gather
 from gandalf_explain.explainers.multipliers import (
@@ -155,8 +162,7 @@ class Method:
             return DeepLiftPairs(network, encoded)
         return GradientShapPairs(network, encoded, self.n_samples, self.seed)
 
-    def explain(self, X: Any, engine: str = "native", first_row: int = 0) -> Attributions:
-        """`first_row` is X's place in a longer table, whose draws it then shares."""
+    def explain(self, X: Any, engine: str = "native") -> Attributions:
         if engine not in ENGINES:
             raise unknown_name("engine", engine, ENGINES)
         predictor = self.predictor
@@ -176,7 +182,7 @@ class Method:
             RowBlocks(predictor.codebook, X, predictor.device),
             self.name,
             settings,
-            lambda values, first, advance: attribute(values, first_row + first, advance),
+            lambda values, _, advance: attribute(values, advance),
             predictor.exact_raw,
             predictor.exact_raw(self.background).mean(dim=0),
         )
@@ -191,9 +197,7 @@ class _Unscaled(nn.Module):
         return self.network.member_outputs(inputs).mean(dim=1)
 
 
-def captum_block(
-    method: Method, values: Tensor, first_row: int, advance: Callable[[int], object]
-) -> Block:
+def captum_block(method: Method, values: Tensor, advance: Callable[[int], object]) -> Block:
     from captum.attr import DeepLiftShap, GradientShap  # Slow to import, and seldom needed.
 
     predictor, network = method.predictor, method.predictor.network
@@ -207,16 +211,20 @@ def captum_block(
         # Captum refuses a background of one row.
         background = background.expand(max(2, len(background)), -1)
 
+    # Captum draws for a whole batch, so a row has draws of its own only in a batch of its own.
+    sampled = method.name == "gradient_shap"
+    seeds = (mix_bits(row_hashes(values.T) + method.seed) % 2**32).tolist()
+
     def work(part: slice) -> Tensor:
         outputs = []
         for output in range(network.n_outputs):
-            with _captum_state(derive_seed(method.seed, first_row + part.start), values.device):
+            with _captum_state(seeds[part.start], values.device):
                 outputs.append(captum.attribute(inputs[part], background, target=output, **options))
         return torch.stack(outputs, dim=2).detach()
 
     gflu = network.gflu
     per_pair = gflu.n_members * gflu.n_stages * (gflu.hidden_width + gflu.n_inputs)
-    size = max(1, _CHUNK_FLOATS // (per_pair * method.n_samples))
+    size = 1 if sampled else max(1, _CHUNK_FLOATS // (per_pair * method.n_samples))
     found = inputs.new_zeros(*values.shape, network.n_outputs)
     for part, by_input in in_chunks(work, len(values), size):
         found[part].index_add_(1, predictor.network_columns, by_input.to(found))
@@ -248,7 +256,6 @@ def over_chunks(
     predictor: GandalfPredictor,
     pairs: Pairs,
     values: Tensor,
-    first_row: int,
     reduce: Callable[[Iterator[Tile]], T],
 ) -> Iterator[tuple[slice, T]]:
     """`reduce` of the tiles of each chunk of rows."""
@@ -258,7 +265,7 @@ def over_chunks(
     @torch.no_grad()
     def work(part: slice) -> T:
         x = predictor.network.member_inputs(encoded[part]).contiguous()
-        return reduce(pairs.tiles(x, first_row + part.start, samples))
+        return reduce(pairs.tiles(x, values[part], samples))
 
     return in_chunks(work, len(values), rows)
 
@@ -268,7 +275,6 @@ def attribute_block(
     pairs: Pairs,
     sampled: bool,
     values: Tensor,
-    first_row: int,
     advance: Callable[[int], object] = int,
 ) -> Block:
     """Attributions in the target's units, on the device. `sampled` asks for standard errors."""
@@ -287,7 +293,7 @@ def attribute_block(
     means = values.new_empty(shape, dtype=predictor.dtype)
     squares = torch.empty_like(means) if sampled else None
     member_totals = values.new_zeros(network.n_members, shape[1])
-    for part, (members, square) in over_chunks(predictor, pairs, values, first_row, reduce):
+    for part, (members, square) in over_chunks(predictor, pairs, values, reduce):
         means[part] = members.mean(dim=0).permute(2, 0, 1)
         member_totals += members.abs().mean(dim=2).sum(dim=2)
         if squares is not None:

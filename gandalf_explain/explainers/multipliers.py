@@ -4,17 +4,15 @@ Both average (x − b) ⊙ multiplier over pairs of a row x and a background row
 tiles that fit the cache, laid out as samples × rows, so memory does not grow with either.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.devices import chunk_rows, generator_on
+from gandalf_explain.core.devices import chunk_rows, generator_on, mix_bits, row_hashes
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.passes import (
     BackwardPass,
@@ -29,14 +27,15 @@ from gandalf_explain.gandalf.passes import (
 _MIN_ROWS = 125
 # A pass touches one stage of a tile at a time, so on a CPU a tile may be larger than a chunk.
 _TILE_SCALE = 2
-# Multiples of these two spread evenly over the unit square, whichever run of rows is taken.
-_EVEN_STEPS = (math.sqrt(2) - 1, (math.sqrt(5) - 1) / 2)
 _CACHED_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
 class Tile:
-    """`change` is x − b as members × inputs × samples × rows; `head` holds each ReLU's slopes."""
+    """`change` is x − b as members × inputs × samples × rows; `head` holds each ReLU's slopes.
+
+    Where stages read through curves, x is the curves' outputs, and leads with a stage axis.
+    """
 
     change: Tensor
     head: Sequence[Tensor]
@@ -49,8 +48,8 @@ class Pairs(Protocol):
     forward: ForwardPass
     n_samples: int
 
-    def tiles(self, x: Tensor, first_row: int, samples: int) -> Iterator[Tile]:
-        """All samples for x (members × inputs × rows), at most `samples` at a time."""
+    def tiles(self, x: Tensor, values: Tensor, samples: int) -> Iterator[Tile]:
+        """All samples for x, the `member_inputs` of these values, at most `samples` at a time."""
 
 
 def tile_shape(pairs: Pairs, rows: int) -> tuple[int, int]:
@@ -68,26 +67,36 @@ def tile_shape(pairs: Pairs, rows: int) -> tuple[int, int]:
 def contributions(weights: FoldedWeights, tile: Tile) -> Tensor:
     """Members × inputs × outputs × samples × rows."""
     entries = _entries(weights, tile)
+    if tile.change.dim() == 5:
+        total = None
+        for entry, into, grad in entries:
+            multipliers = into @ grad
+            _, into, grad = next(entries)
+            parts = _times_change(multipliers.baddbmm_(into, grad), tile.change[entry // 2])
+            total = parts if total is None else total.add_(parts)
+        assert total is not None
+        return total
     _, into, grad = next(entries)
     multipliers = into @ grad
     for _, into, grad in entries:
         multipliers.baddbmm_(into, grad)
-    return _times_change(multipliers, tile)
+    return _times_change(multipliers, tile.change)
 
 
 def entry_contributions(weights: FoldedWeights, tile: Tile) -> Iterator[tuple[int, Tensor]]:
     """The same for each entry: 0 is the start state, then each stage's gates and candidate."""
     for entry, into, grad in _entries(weights, tile):
-        yield entry, _times_change(into @ grad, tile)
+        change = tile.change[(entry - 1) // 2] if tile.change.dim() == 5 else tile.change
+        yield entry, _times_change(into @ grad, change)
 
 
-def _times_change(multipliers: Tensor, tile: Tile) -> Tensor:
-    return multipliers.unflatten(2, (-1, *tile.change.shape[2:])).mul_(tile.change[:, :, None])
+def _times_change(multipliers: Tensor, change: Tensor) -> Tensor:
+    return multipliers.unflatten(2, (-1, *change.shape[2:])).mul_(change[:, :, None])
 
 
 def _entries(weights: FoldedWeights, tile: Tile) -> Iterator[tuple[int, Tensor, Tensor]]:
     """Each place where x enters, with the weights it enters by and the signal that arrives."""
-    pairs = tile.change.shape[2] * tile.change.shape[3]
+    pairs = tile.change.shape[-2] * tile.change.shape[-1]
     last = weights.head[-1][0].mT[..., None].expand(-1, -1, -1, pairs)
     grad, *_ = head_backward(
         weights.head, last.clone(memory_format=torch.contiguous_format), tile.head
@@ -97,15 +106,16 @@ def _entries(weights: FoldedWeights, tile: Tile) -> Iterator[tuple[int, Tensor, 
     for n, at_gates, at_candidate in backward.back(tile.stages):
         yield 2 * n + 1, weights.stages[n].gates_to_x, at_gates
         yield 2 * n + 2, weights.stages[n].candidate_to_x, at_candidate
-    yield 0, weights.start.mT, backward.grad.flatten(2)
+    if tile.change.dim() == 4:
+        yield 0, weights.start.mT, backward.grad.flatten(2)
 
 
 class GradientShapPairs:
     """GradientSHAP: the gradient at b + α(x − b).
 
     A row's samples take one α from each of `n_samples` equal strata, and consecutive rows of the
-    shuffled background. Where they start depends on the seed and the row's position alone, so
-    chunks, streams and workers all give the same numbers.
+    shuffled background. Where they start depends on the seed and the row's content alone, so
+    any order of rows, and chunks, streams and workers, all give the same numbers.
     """
 
     def __init__(
@@ -116,21 +126,18 @@ class GradientShapPairs:
         cpu = torch.device("cpu")
         order = torch.randperm(len(background), generator=generator_on(cpu, seed), device=cpu)
         self._background = background[order.to(background.device)]
-        self._shifts = np.random.default_rng(seed).random(2).tolist()
+        self._seed = seed
 
-    def tiles(self, x: Tensor, first_row: int, samples: int) -> Iterator[Tile]:
-        rows = torch.arange(first_row, first_row + x.shape[2], device=x.device).double()
-        start, jitter = (
-            (shift + step * rows) % 1 for shift, step in zip(self._shifts, _EVEN_STEPS, strict=True)
-        )
-        count = len(self._background)
+    def tiles(self, x: Tensor, values: Tensor, samples: int) -> Iterator[Tile]:
+        hashes, count = mix_bits(row_hashes(values.T) + self._seed), len(self._background)
+        start, jitter = hashes % count, ((hashes >> 32) % 1024 + 0.5) / 1024
         for sample in torch.arange(self.n_samples, device=x.device)[:, None].split(samples):
-            chosen = ((start * count).long() + sample) % count
+            chosen = (start + sample) % count
             encoded = self._background.index_select(0, chosen.flatten()).T.contiguous().T
-            b = self.forward.network.member_inputs(encoded).unflatten(2, chosen.shape)
-            change = x[:, :, None] - b
+            b = self.forward.network.member_inputs(encoded).unflatten(-1, chosen.shape)
+            change = x[..., None, :] - b
             alpha = ((sample + jitter) / self.n_samples).to(x.dtype)
-            *hidden, _ = self.forward.layers(torch.addcmul(b, alpha, change).flatten(2))
+            *hidden, _ = self.forward.layers(torch.addcmul(b, alpha, change).flatten(-2))
             head = [layer.gt_(0)[:, :, None] for layer in hidden]
             yield Tile(change, head, self.forward.trace.stages.__getitem__)
 
@@ -198,11 +205,11 @@ class DeepLiftPairs:
         b = self.forward.network.member_inputs(self._background[first : first + samples])
         return b, _run(self._for_background, b, new_axis=3)
 
-    def tiles(self, x: Tensor, first_row: int, samples: int) -> Iterator[Tile]:
+    def tiles(self, x: Tensor, values: Tensor, samples: int) -> Iterator[Tile]:
         row = _run(self.forward, x, new_axis=2)
         for first in range(0, self.n_samples, samples):
             b, base = self._base(first, samples)
-            yield _tile(x[:, :, None] - b[..., None], row, base)
+            yield _tile(x[..., None, :] - b[..., None], row, base)
 
 
 def _tile(change: Tensor, row: _End, base: _End) -> Tile:

@@ -1,17 +1,28 @@
-"""What each stage reads: its mask, and its exact part of an attribution."""
+"""What each stage reads: its mask, its curves, and its exact part of an attribution."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gandalf_explain.core.devices import Seed, plain_torch
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.explainers.blocks import RowBlocks, as_table
 from gandalf_explain.explainers.gradients import Method, by_column, over_chunks
 from gandalf_explain.explainers.multipliers import Tile, entry_contributions
+from gandalf_explain.gandalf.curves import KnotEncoder
 from gandalf_explain.gandalf.predictor import gandalf_predictor
 from gandalf_explain.results.attributions import StageMasks, StageSplit
+from gandalf_explain.results.curves import StageCurve, StageCurves
+
+# By a cycle's length in days: its name, the number of its start, and its units in a day.
+_CYCLES = {
+    365: ("day of the year", 1, 1),
+    7: ("day of the week, Monday is 1", 1, 1),
+    1: ("hour of the day", 0, 24),
+}
 
 
 @plain_torch()
@@ -26,7 +37,7 @@ def stage_masks(model: Any) -> StageMasks:
     Returns
     -------
     StageMasks
-        Members × stages × columns, computed with the learned t.
+        Members × stages × columns, computed with the learned t, and the stages' shares.
 
     Examples
     --------
@@ -38,7 +49,71 @@ def stage_masks(model: Any) -> StageMasks:
     """
     predictor = gandalf_predictor(model)
     masks = predictor.column_masks().cpu().numpy()
-    return StageMasks(masks, predictor.codebook.names, predictor.network.gflu.masking)
+    gflu = predictor.network.gflu
+    shares = None if gflu.budget is None else predictor.stage_shares().cpu().numpy()
+    return StageMasks(masks, predictor.codebook.names, gflu.masking, shares)
+
+
+@plain_torch()
+def stage_curves(model: Any) -> StageCurves:
+    """Read what each stage sees of each column, in the column's own units.
+
+    Parameters
+    ----------
+    model : GandalfClassifier or GandalfRegressor
+        A fitted estimator, with the default `masking="all"`.
+
+    Returns
+    -------
+    StageCurves
+        A curve for each member, stage and column, already multiplied by its mask.
+
+    Examples
+    --------
+    >>> import gandalf_explain as ge
+    >>> X, y, _ = ge.make_synthetic("linear", n_rows=300, random_state=0)
+    >>> model = ge.GandalfRegressor(n_members=2, max_epochs=5, random_state=0).fit(X, y)
+    >>> list(ge.stage_curves(model).frame().columns)
+    ['member', 'stage', 'column', 'part', 'value', 'level', 'reading']
+    """
+    predictor = gandalf_predictor(model).to(torch.device("cpu"))
+    network, encoder, codebook = predictor.network, predictor.encoder, predictor.codebook
+    if network.curves is None or not isinstance(encoder, KnotEncoder):
+        raise InputError(
+            "This model's stages read the columns without curves: it has masking='gates', or "
+            "comes from a file of format 1. Train one with masking='all', the default."
+        )
+    tables = network.curves.heights.detach().split(encoder.sizes(), dim=2)
+    gains = network.gflu.gains().detach()
+    counts = torch.tensor([len(codebook.levels.get(name, ())) for name in codebook.names])
+    # Row n holds each category's level n, and the last row holds missing cells.
+    levels = torch.arange(int(counts.max()) + 1, dtype=torch.float64)[:, None].minimum(counts)
+    levels[-1] = torch.nan
+    by_level = predictor.encode(levels).T
+    curves: list[StageCurve] = []
+    cycles = encoder.cycle_days.tolist()
+    for at, column in enumerate(encoder.input_columns.tolist()):
+        name, heights = codebook.names[column], tables[at] * gains[..., at, None]
+        kind, part, labels = codebook.schema[name].kind, "", codebook.levels.get(name, ())
+        if labels:
+            positions = torch.cat([by_level[at, : len(labels)], by_level[at, -1:]])
+            low, high = heights[..., positions.long()], heights[..., positions.ceil().long()]
+            heights = torch.lerp(low, high, positions.frac())
+            kind, points = "categorical", np.arange(len(labels), dtype=float)
+            if encoder.level_scores.shape[1] > 1:
+                part = predictor.target.output_classes[sum(c.column == name for c in curves)]
+        else:
+            points = encoder.knots[at, : int(encoder.n_knots[at])].numpy()
+            if at >= len(encoder.number_columns):
+                part, first, per_day = _CYCLES[round(cycles.pop(0))]
+                kind, points = "numeric", first + per_day * points
+        values, missing = heights[..., :-1].numpy(), heights[..., -1].numpy()
+        gaps = missing if codebook.schema[name].missing else None
+        kind = kind if kind in ("date", "categorical") else "numeric"
+        curves.append(StageCurve(name, part, kind, points, tuple(labels), values, gaps))
+    strengths = (gains / gains.sum(dim=(1, 2), keepdim=True)).numpy()
+    order = np.argsort(encoder.input_columns.numpy(), kind="stable")
+    return StageCurves(tuple(curves[at] for at in order), strengths[..., order])
 
 
 @plain_torch()
@@ -81,8 +156,8 @@ def stage_split(
     explained = RowBlocks(predictor.codebook, as_table(model, X), predictor.device)
     by_entry = by_stage = predictor.background.new_zeros(())
     kept = []
-    for first, values in explained.blocks():
-        for split in split_chunks(settled, values, first):
+    for _, values in explained.blocks():
+        for split in split_chunks(settled, values):
             stages = split[:, 0::2].clone()
             stages[:, 1:] += split[:, 1::2]
             by_entry, by_stage = by_entry + _magnitude(split), by_stage + _magnitude(stages)
@@ -102,7 +177,7 @@ def stage_split(
     )
 
 
-def split_chunks(method: Method, values: Tensor, first_row: int) -> Iterator[Tensor]:
+def split_chunks(method: Method, values: Tensor) -> Iterator[Tensor]:
     """Members × entries × columns × outputs × rows for each chunk of rows, on the device."""
     predictor, pairs = method.predictor, method.pairs()
     network = predictor.network
@@ -110,7 +185,7 @@ def split_chunks(method: Method, values: Tensor, first_row: int) -> Iterator[Ten
     def reduce(tiles: Iterator[Tile]) -> Tensor:
         total = None
         for tile in tiles:
-            members, inputs, _, rows = tile.change.shape
+            members, inputs, _, rows = tile.change.shape[-4:]
             if total is None:
                 entries = 2 * network.gflu.n_stages + 1
                 total = tile.change.new_zeros(members, entries, inputs, network.n_outputs, rows)
@@ -119,7 +194,7 @@ def split_chunks(method: Method, values: Tensor, first_row: int) -> Iterator[Ten
         assert total is not None
         return by_column(predictor, total, 2).mul_(network.output_scale / pairs.n_samples)
 
-    return (split for _, split in over_chunks(predictor, pairs, values, first_row, reduce))
+    return (split for _, split in over_chunks(predictor, pairs, values, reduce))
 
 
 def _magnitude(split: Tensor) -> Tensor:

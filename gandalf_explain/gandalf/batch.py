@@ -1,13 +1,15 @@
 """A training batch's outputs, loss and gradients.
 
 The work on rows goes through the fast passes. Autograd sees only what comes before the stages:
-the masks, the embeddings and their folding into the weights.
+the masks, the embeddings or the curves' tables, and their folding into the weights.
 
 Outputs are members × outputs × rows, and targets members × rows. Unlike the usual forms, these
 round alike wherever a member lies in the tensor.
 """
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -36,28 +38,38 @@ class BatchPass:
         self._fixed_start = gflu.start_weights().detach()
         self._operands: tuple[Tensor, ...] = ()
         self.noise = self.kept = None
-        if gflu.noise:
-            self.noise = gflu.gates_x.new_zeros(members, stages, gflu.n_inputs, rows)
+        self.chances = gflu.gates_x.new_zeros(rows)
+        if network.curves is not None:
+            # Members work on different rows, so one draw serves them all.
+            self.noise = gflu.gates_x.new_zeros(stages, 1, gflu.n_inputs, rows)
         if gflu.dropout:
             self.kept = gflu.gates_x.new_ones(members, stages, gflu.hidden_width, 1, rows)
         self._kept_by_stage = None if self.kept is None else self.kept.transpose(0, 1)
 
-    def draw(self, generators: list[torch.Generator], noise: float) -> None:
-        for member, generator in enumerate(generators):
-            if self.noise is not None:
-                self.noise[member].normal_(0.0, noise, generator=generator)
-            if self.kept is not None:
-                self.kept[member].uniform_(generator=generator)
+    def draw(self, generators: list[torch.Generator], shared: torch.Generator) -> None:
+        gflu = self.network.gflu
+        if self.noise is not None:
+            self.noise.normal_(0.0, gflu.noise, generator=shared)
+            self.chances.uniform_(generator=shared)
         if self.kept is not None:
-            dropout = self.network.gflu.dropout
-            self.kept.ge_(dropout).div_(1 - dropout)
+            for kept, generator in zip(self.kept, generators, strict=True):
+                kept.uniform_(generator=generator)
+            self.kept.ge_(gflu.dropout).div_(1 - gflu.dropout)
 
     @torch.no_grad()
     def __call__(self, encoded: Tensor) -> Tensor:
         """(members, rows, encoded inputs) → (members, outputs, rows)."""
-        self._operands = self._before_stages(encoded)
-        last = self._stages.forward(self._kept_by_stage, *self._operands)
-        state = last.to(encoded.dtype)
+        self._operands = *inputs, gates, candidate = self._before_stages(encoded)
+        self._stages.load(gates, candidate)
+        trace, start, x = self._stages.trace, None, None
+        if (curves := self.network.curves) is None:
+            start, x = inputs
+        else:
+            assert self.noise is not None
+            self._entries = curves.rounded(encoded, self.chances).expand(len(self.noise), -1, -1)
+            read = inputs[0].gather(2, self._entries).view(trace.inputs.shape)
+            torch.add(read, self.noise, out=trace.inputs)
+        state = trace.forward(start, x, self._kept_by_stage).to(encoded.dtype)
         *hidden, outputs = head_forward(self.network.head_layers(), state)
         self._activations = [state, *(layer.relu_() for layer in hidden)]
         return outputs
@@ -67,8 +79,14 @@ class BatchPass:
         """Carry a gradient by the last call's outputs back to these parameters."""
         at_last, found = self._head_gradients(at_outputs)
         operands, self._operands = self._operands, ()
-        x_shape = operands[1].shape if operands[1].requires_grad else None
-        by_operand = self._stages.backward(self._kept_by_stage, at_last, x_shape)
+        backward, x = partial(self._stages.backward, self._kept_by_stage, at_last), operands[-3]
+        if self.network.curves is None:
+            by_operand = backward(x.shape if x.requires_grad else None)
+        else:
+            _, by_x, *by_weights = backward(self._stages.trace.inputs.shape)
+            assert by_x is not None
+            by_tables = torch.zeros_like(x).scatter_add_(2, self._entries, by_x.flatten(2).to(x))
+            by_operand = [by_tables, *by_weights]
         ends, grads = [], []
         for operand, grad in zip(operands, by_operand, strict=True):
             if grad is not None and operand.requires_grad:
@@ -91,15 +109,14 @@ class BatchPass:
         return at_state, found
 
     @torch.enable_grad()
-    def _before_stages(self, encoded: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The first state, x, and the weights of the gates and of the candidate."""
-        gflu = self.network.gflu
-        x, masks = self.network.member_inputs(encoded).contiguous(), gflu.masks()
+    def _before_stages(self, encoded: Tensor) -> tuple[Tensor, ...]:
+        """The first state and x, or the masked curves; then the gates' and candidate's weights."""
+        gflu, curves = self.network.gflu, self.network.curves
+        if curves is not None:
+            return curves.tables(gflu.gains()).transpose(0, 1), *fold_stages(gflu, None)
+        x, gains = self.network.member_inputs(encoded).contiguous(), gflu.gains()
         state = torch.bmm(self._fixed_start if gflu.projection is None else gflu.projection, x)
-        if self.noise is None:
-            return state, x, *fold_stages(gflu, masks)
-        x = torch.addcmul(self.noise, gflu.n_inputs * masks[..., None], x[:, None])
-        return state, x.transpose(0, 1), *fold_stages(gflu, None)
+        return state, x, *fold_stages(gflu, gains)
 
 
 class _Stages:
@@ -108,45 +125,45 @@ class _Stages:
     def __init__(self, gates: Tensor, candidate: Tensor, rows: int) -> None:
         self._gates, self._candidate = gates, candidate
         self._weights = StageWeights.each(gates, candidate)
-        self._trace = Trace(self._weights, rows, keep=True)
+        self.trace = Trace(self._weights, rows, keep=True)
         self._backward = BackwardPass(self._weights, 1, rows)
         self._by_gates, self._by_candidate = (
             each.transpose(0, 1).clone(memory_format=torch.contiguous_format)
             for each in (gates, candidate)
         )
-        parts = zip(self._trace.stages, self._by_gates, self._by_candidate, strict=True)
+        parts = zip(self.trace.stages, self._by_gates, self._by_candidate, strict=True)
         self._products = [(s.for_gates.mT, g, s.for_candidate.mT, c) for s, g, c in parts]
 
-    def forward(
-        self, kept: Tensor | None, start: Tensor, x: Tensor, gates: Tensor, candidate: Tensor
-    ) -> Tensor:
+    def load(self, gates: Tensor, candidate: Tensor) -> None:
         self._gates.copy_(gates)
         self._candidate.copy_(candidate)
-        return self._trace.forward(start, x, kept)
 
     def backward(
         self, kept: Tensor | None, at_last: Tensor, x_shape: torch.Size | None
-    ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
-        """The gradients of `forward`'s four tensors, valid until the next call."""
+    ) -> list[Tensor | None]:
+        """The gradients of the first state, x and both weights, valid until the next call."""
         grad = self._backward.grad[:, :, 0].copy_(at_last)
-        by_x = None if x_shape is None else grad.new_zeros(x_shape)
-        for n, at_gates, at_candidate in self._backward.back(self._trace.stages.__getitem__, kept):
+        by_x = None if x_shape is None else grad.new_empty(x_shape)
+        for n, at_gates, at_candidate in self._backward.back(self.trace.stages.__getitem__, kept):
             for_gates, by_gates, for_candidate, by_candidate = self._products[n]
             torch.bmm(at_gates, for_gates, out=by_gates)
             torch.bmm(at_candidate, for_candidate, out=by_candidate)
             if by_x is not None:
                 into = by_x[n] if by_x.dim() == 4 else by_x
-                into.baddbmm_(self._weights[n].gates_to_x, at_gates)
+                adds = by_x.dim() == 3 and n + 1 < len(self._weights)
+                into.baddbmm_(self._weights[n].gates_to_x, at_gates, beta=int(adds))
                 into.baddbmm_(self._weights[n].candidate_to_x, at_candidate)
-        return grad, by_x, self._by_gates.transpose(0, 1), self._by_candidate.transpose(0, 1)
+        return [grad, by_x, self._by_gates.transpose(0, 1), self._by_candidate.transpose(0, 1)]
 
 
-def losses_and_gradients(outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's loss, and its derivative by the outputs."""
+def losses_and_gradients(
+    outputs: Tensor, y: Tensor, huber: float = math.inf
+) -> tuple[Tensor, Tensor]:
+    """Each row's loss, and its derivative by the outputs, in which errors count up to `huber`."""
     y = y[:, None]
     if y.is_floating_point():
         error = outputs - y
-        return error.square()[:, 0], 2 * error
+        return error.square()[:, 0], 2 * error.clamp(-huber, huber)
     if outputs.shape[1] == 1:
         sign = 2 * y - 1
         log_prob = nn.functional.logsigmoid(outputs * sign)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -49,8 +50,8 @@ class Encoder:
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def to(self, device: torch.device) -> "Encoder":
-        return Encoder(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
+    def to(self, device: torch.device) -> Self:
+        return type(self)(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
 
     @property
     def n_numbers(self) -> int:
@@ -71,15 +72,27 @@ class Encoder:
         encoded = values.new_empty(len(values), len(self.input_columns), dtype=dtype)
         size = rows_at_a_time(values)
         for part, into in zip(values.split(size), encoded.split(size), strict=True):
-            into[:, : self.n_numbers] = self.unstandardised(part).sub_(self.mean).mul_(self.gain)
+            into[:, : self.n_numbers] = self.encode_numbers(part)
             if self.embeds:
                 into[:, self.n_numbers :] = self.slots[self.level_index(part)]
         return encoded
 
+    def encode_numbers(self, values: Tensor) -> Tensor:
+        return self.unstandardised(values).sub_(self.mean).mul_(self.gain)
+
+    def fitted_to(self, sample: Tensor) -> "Encoder":
+        """An input that never varied in training is silenced: nothing was learned of it."""
+        parts = [self.unstandardised(part) for part in sample.split(rows_at_a_time(sample))]
+        mean = torch.stack([part.sum(dim=0) for part in parts]).sum(dim=0) / len(sample)
+        squares = torch.stack([(part - mean).square_().sum(dim=0) for part in parts])
+        deviation = (squares.sum(dim=0) / len(sample)).sqrt()
+        varies = torch.stack([(part != parts[0][:1]).any(dim=0) for part in parts]).any(dim=0)
+        return replace(self, mean=mean, gain=torch.where(varies, 1 / deviation, 0.0))
+
     def unstandardised(self, values: Tensor) -> Tensor:
         angles = 2 * math.pi * values[:, self.cycle_columns] / self.cycle_days
         parts = [
-            self._scaled(values[:, self.number_columns]),
+            self.scaled(values[:, self.number_columns]),
             values[:, self.indicator_columns].isnan(),
             torch.cat([angles.sin(), angles.cos()], dim=1).nan_to_num(0.0),
             self.level_scores[self.level_index(values)].flatten(1),
@@ -92,7 +105,7 @@ class Encoder:
         runs = self.n_levels + 2
         return torch.where(codes.isnan(), runs - 1, codes).long() + runs.cumsum(0) - runs
 
-    def _scaled(self, numbers: Tensor) -> Tensor:
+    def scaled(self, numbers: Tensor) -> Tensor:
         numbers = torch.where(numbers.isnan(), self.centre, numbers)
         if self.quantiles.shape[1]:
             return _normal_scores(numbers.T.contiguous(), self.quantiles).T
@@ -118,14 +131,18 @@ def _normal_scores(numbers: Tensor, knots: Tensor) -> Tensor:
 
 
 def fit_encoder(
-    codebook: Codebook, values: Tensor, number_transform: str = "robust", seed: int = 0
+    codebook: Codebook,
+    values: Tensor,
+    number_transform: str = "robust",
+    seed: int = 0,
+    min_level_rows: int | None = None,
 ) -> Encoder:
     """An encoder that leaves categories to embeddings. `values` lie on the CPU."""
     columns = codebook.schema.columns
     numbers = [at for at, c in enumerate(columns) if c.used and not codebook.is_categorical[at]]
     categories = [at for at, is_category in enumerate(codebook.is_categorical) if is_category]
     cells = values.numpy()
-    sample = _sampled(values, seed)
+    sample = sampled(values, seed)
     by_column, has_gaps = sample.T.contiguous().numpy(), np.isnan(cells).any(axis=0)
     # Sorting once makes every later median and quantile cheap.
     known = [np.sort(_known(by_column[at])) for at in numbers]
@@ -136,7 +153,8 @@ def fit_encoder(
         for days in date_cycles(cells[:, at])
     ]
     n_levels = [len(codebook.levels[codebook.names[at]]) for at in categories]
-    slots = [_slots(cells[:, at], count) for at, count in zip(categories, n_levels, strict=True)]
+    rare = min_level_rows or int(np.clip(len(cells) // 100, 2, 10))
+    slots = [_slots(cells[:, at], n, rare) for at, n in zip(categories, n_levels, strict=True)]
     grid = (np.arange(_KNOTS if number_transform == "quantile" else 0) + 0.5) / _KNOTS
     encoder = Encoder(
         number_columns=_positions(numbers),
@@ -154,7 +172,7 @@ def fit_encoder(
         mean=torch.empty(0),
         gain=torch.empty(0),
     )
-    return _standardised(encoder, sample)
+    return encoder.fitted_to(sample)
 
 
 def with_target_encoding(
@@ -166,7 +184,7 @@ def with_target_encoding(
     """
     index = encoder.level_index(values).numpy()
     all_rows = _level_means(encoder, index, targets)
-    encoder = _standardised(replace(encoder, level_scores=all_rows), _sampled(values, seed))
+    encoder = replace(encoder, level_scores=all_rows).fitted_to(sampled(values, seed))
     encoded = values.new_empty(len(values), encoder.n_numbers, dtype=torch.float32)
     for others, fold in KFold(min(_FOLDS, len(index)), shuffle=True, random_state=seed).split(
         index
@@ -196,20 +214,10 @@ def _level_means(encoder: Encoder, index: np.ndarray, targets: Tensor) -> Tensor
     return scores
 
 
-def _standardised(encoder: Encoder, sample: Tensor) -> Encoder:
-    """An input that never varied in training is silenced: the model has learned nothing of it."""
-    parts = [encoder.unstandardised(part) for part in sample.split(rows_at_a_time(sample))]
-    mean = torch.stack([part.sum(dim=0) for part in parts]).sum(dim=0) / len(sample)
-    squares = torch.stack([(part - mean).square_().sum(dim=0) for part in parts])
-    deviation = (squares.sum(dim=0) / len(sample)).sqrt()
-    varies = torch.stack([(part != parts[0][:1]).any(dim=0) for part in parts]).any(dim=0)
-    return replace(encoder, mean=mean, gain=torch.where(varies, 1 / deviation, 0.0))
-
-
-def _slots(codes: np.ndarray, n_levels: int) -> list[int]:
+def _slots(codes: np.ndarray, n_levels: int, min_rows: int) -> list[int]:
     """Slot 0 pools rare and unseen levels; a missing cell counts as one more level."""
     counts = np.bincount(np.nan_to_num(codes, nan=n_levels + 1).astype(int), minlength=n_levels + 2)
-    own = counts >= np.clip(len(codes) // 100, 2, 10)
+    own = counts >= min_rows
     own[n_levels] = False
     return list(np.where(own, own.cumsum(), 0))
 
@@ -224,7 +232,7 @@ def _known(numbers: np.ndarray) -> np.ndarray:
     return known if len(known) else np.zeros(1)
 
 
-def _sampled(values: Tensor, seed: int) -> Tensor:
+def sampled(values: Tensor, seed: int) -> Tensor:
     most = max(5_000, _MAX_SAMPLED_CELLS // values.shape[1])
     if len(values) <= most:
         return values

@@ -80,7 +80,7 @@ class GandalfEstimator(Settings, BaseEstimator):
             One weight a row. A row of weight zero is as if absent.
         validation : tuple, optional
             `(X, y)` or `(X, y, sample_weight)`: the rows that choose when to stop. Without it,
-            early stopping sets `validation_fraction` of the rows aside.
+            each member sets `validation_fraction` of the rows aside.
         scheduler : str or Client, optional
             A Dask scheduler's address or a client, whose workers then share the members.
 
@@ -92,7 +92,9 @@ class GandalfEstimator(Settings, BaseEstimator):
         check_settings(self)
         X = named_table(X)
         seed = resolve_seed(self.random_state)
-        codebook, target, rows, checking = self._prepared(X, y, sample_weight, validation, seed)
+        share = self.validation_fraction if self.early_stopping and self.masking == "gates" else 0
+        prepared = self._prepared(X, y, sample_weight, validation, share, seed)
+        codebook, target, rows, checking = prepared
         self.fit_rows(codebook, target, rows, checking, seed=seed, scheduler=scheduler)
         if target.is_classification:
             self.classes_: np.ndarray = self.classes_.astype(label_dtype(y, self.classes_))
@@ -101,9 +103,15 @@ class GandalfEstimator(Settings, BaseEstimator):
         return self
 
     def _prepared(
-        self, X: Any, y: Any, sample_weight: Any, validation: tuple[Any, ...] | None, seed: int
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        validation: tuple[Any, ...] | None,
+        share: float,
+        seed: int,
     ) -> tuple[Codebook, Target, Rows, Rows]:
-        """The rows to train on and the rows to stop on."""
+        """The rows to train on, and the rows to stop on: `validation`, or this share of X."""
         frame = as_frame(self._checked(X, reset=True))
         y = checked_labels(y, len(frame))
         missing = MissingValues.of(self.missing_values)
@@ -115,8 +123,8 @@ class GandalfEstimator(Settings, BaseEstimator):
         chosen, held = np.arange(len(frame)), np.arange(0)
         if sample_weight is not None:
             chosen = np.flatnonzero(checked_weights(sample_weight, len(frame)))
-        if self.early_stopping and validation is None:
-            chosen, held = hold_out(chosen, codes, target, self.validation_fraction, seed)
+        if share and validation is None:
+            chosen, held = hold_out(chosen, codes, target, share, seed)
         codebook = Codebook.fit(typed, schema, chosen)
         rows = labelled_rows(codebook, target, typed, y, sample_weight)
         checking = (
@@ -193,13 +201,15 @@ class GandalfEstimator(Settings, BaseEstimator):
     @property
     @plain_torch()
     def feature_importances_(self) -> np.ndarray:
-        """The paper's importance: the masks summed over stages, in X's column order.
+        """Each column's share of the masks, over stages and members, in X's column order.
 
         With `masking="gates"` a mask feeds only the gates, so this need not measure how much a
-        column is used. Rank columns by `gradient_shap`, or train with `masking="all"`.
+        column is used.
         """
         check_is_fitted(self)
-        return self.predictor_.column_masks().mean(dim=(0, 1)).cpu().numpy()
+        predictor = self.predictor_
+        weighted = predictor.column_masks() * predictor.stage_shares()[..., None]
+        return weighted.sum(dim=1).mean(dim=0).cpu().numpy()
 
     @property
     def network_(self) -> GandalfNetwork:
@@ -276,21 +286,25 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
     ----------
     n_stages : int, default 6
         Gated stages, each with its own feature mask.
-    n_members : int, default 4
-        Independent networks, trained together.
-    masking : {"gates", "all"}, default "gates"
-        "gates" is the paper's wiring. With "all", a column whose masks are zero is unused.
+    n_members : int, optional
+        Independent networks, trained together: by default 7, or 4 under "gates".
+    masking : {"all", "gates"}, default "all"
+        "all" is this toolkit's model: a stage sees only its masked columns, each through a learned
+        curve, so a column whose masks are zero is unused. "gates" is the paper's model.
     max_epochs, batch_size : int, optional
         By default they follow the number of rows.
     early_stopping : bool, default True
-        Keep each member's best epoch on validation rows. If false, all rows train for exactly
-        `max_epochs`.
+        Keep the best epoch on validation rows: the ensemble's, or under "gates" each member's. If
+        false, all rows train for exactly `max_epochs`.
     validation_fraction : float, default 0.15
-        The share of rows set aside for that.
+        The share of rows that a member validates on. Under "all" each has a fold of its own, and
+        trains on the other members' folds.
     patience : int, optional
-        Epochs without improvement before a member stops; by default a third of all.
-    learning_rate, weight_decay : float, default 0.01 and 0.1
-        AdamW's, for the weights. Masks have their own rate and no decay.
+        Epochs without improvement before stopping; by default 15, or more in a long training.
+    learning_rate : float, optional
+        AdamW's, for the weights and curves: by default 0.02, or 0.01 under "gates".
+    weight_decay : float, default 0.1
+        AdamW's, for the weights. Masks and curves have their own.
     dropout : float, default 0
         The share of the state dropped after each stage.
     init_sparsity : float, default 0.3
@@ -298,17 +312,20 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
     learn_t : bool, default True
         Whether t-softmax's t is learned or frozen.
     hidden_width : int, optional
-        The state's width; by default it follows the number of inputs.
+        The state's width; by default 32, or under "gates" by the number of inputs.
     head : sequence of int, default (32, 16)
         The widths of the ReLU layers that read the last state.
     mask_function : {"t-softmax", "softmax", "entmax", "sparsemax"}, default "t-softmax"
         What turns a stage's scores into its mask.
     mask_init : {"beta", "normal"}, default "beta"
         The distribution of the first scores.
-    mask_noise : float, default 3
+    mask_noise : float, default 0.7
         Under "all", the training noise that makes masks go where they matter.
+    n_bins : int, optional
+        Under "all", the most pieces in a number's curve; by default 24 to 256, by the table's size.
     number_transform : {"robust", "quantile", "standard"}, default "robust"
-        How numbers are scaled; "robust" is by median and IQR, with a smooth clip.
+        How numbers are scaled; "robust" is by median and IQR, with a smooth clip. Under "all" it
+        gives a curve its first shape.
     category_encoding : {"embedding", "target"}, default "embedding"
         Learned numbers for each level, or cross-fitted target means.
     mixed_precision : bool, default False

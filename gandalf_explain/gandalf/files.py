@@ -21,6 +21,7 @@ from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.split import Origin
 from gandalf_explain.data.target import Target
+from gandalf_explain.gandalf.curves import KnotEncoder
 from gandalf_explain.gandalf.encoder import Encoder
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.predictor import GandalfPredictor
@@ -29,7 +30,8 @@ from gandalf_explain.results.run import TrainingHistory
 
 T = TypeVar("T")
 
-FORMAT = 1
+# Format 2 adds curves and the stages' shares.
+FORMAT = 2
 _KEY = "gandalf_explain"
 
 
@@ -144,7 +146,7 @@ def _parse(saved: dict[str, Any], tensors: dict[str, Tensor]) -> SavedModel:
     target, codebook = Target.from_dict(saved["target"]), Codebook.from_dict(saved["codebook"])
     if codebook.profile is None:
         codebook = codebook.with_estimated_profile(tensors["stand_ins"])
-    encoder = Encoder(**under("encoder."))
+    encoder = (Encoder if network.curves is None else KnotEncoder)(**under("encoder."))
     predictor = GandalfPredictor(codebook, target, encoder, network.eval(), tensors["stand_ins"])
 
     history = origin = None

@@ -59,7 +59,8 @@ def apply_each(weight: Tensor, x: Tensor) -> Tensor:
 class GFLU(nn.Module):
     """Stages of gated feature learning units, for several members at once.
 
-    Maps (rows, inputs) or (rows, members, inputs) to (rows, members, hidden). Weights are
+    Maps (rows, inputs) or (rows, members, inputs) to (rows, members, hidden). Under "all", each
+    stage may have inputs of its own: (rows, members, stages, inputs). Weights are
     members × stages × out × in. The gates' outputs are the update gate, then the reset gate.
 
     Parameters
@@ -76,6 +77,9 @@ class GFLU(nn.Module):
         "all" the state starts at zero, and a stage sees nothing but inputs · mask ⊙ x.
     noise : float, default 1
         Under "all", the standard deviation of the noise that training adds to what a stage sees.
+    budget : float, optional
+        Under "all", a stage sees stages · share · budget · mask ⊙ x instead, where the stages'
+        shares are learned and add up to one.
     random_state : int, optional
         The seed of the first weights; by default they follow `torch.manual_seed`.
 
@@ -98,6 +102,7 @@ class GFLU(nn.Module):
         dropout: float = 0.0,
         masking: str = "gates",
         noise: float = 1.0,
+        budget: float | None = None,
         mask_function: str = "t-softmax",
         mask_init: str = "beta",
         random_state: int | MemberDraws | None = None,
@@ -113,14 +118,14 @@ class GFLU(nn.Module):
         width = hidden_width or min(n_inputs, WIDEST_DEFAULT_STATE)
         self.n_inputs, self.n_stages, self.n_members = n_inputs, n_stages, n_members
         self.hidden_width, self.dropout, self.masking = width, dropout, masking
-        self.noise = noise if masking == "all" else 0.0
+        self.noise, self.budget = (noise, budget) if masking == "all" else (0.0, None)
 
         draws = MemberDraws.of(n_members, random_state)
         scores = draws.stack(lambda rng: draw_scores(rng, n_stages, n_inputs, mask_init))
         t = t_for_sparsity(scores, init_sparsity)
         if masking == "all":
             t = (2 * t_for_sparsity(scores, 0.0)).clamp_min(_OPEN_T)
-        self.masks = Masks(scores, t, mask_function, learn_t)
+        self.masks = Masks(scores, t, mask_function, learn_t, self.budget is not None)
 
         fan_in = width + n_inputs
         self.gates_h = draws.linear(fan_in, n_stages, 2 * width, width)
@@ -141,20 +146,29 @@ class GFLU(nn.Module):
             weights.diagonal(dim1=1, dim2=2).fill_(1.0)
         return weights
 
+    def gains(self) -> Tensor:
+        """What multiplies each input where it is masked: members × stages × inputs."""
+        if self.masking == "gates":
+            return self.masks()
+        if self.budget is None:
+            return self.n_inputs * self.masks()
+        return self.n_stages * self.budget * self.masks.shares()[..., None] * self.masks()
+
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() == 2:
             x = x[:, None].expand(-1, self.n_members, -1)
-        state = apply_each(self.start_weights(), x)
-        for stage, mask in enumerate(self.masks().unbind(dim=1)):
-            state = self._stage(stage, state, *self._seen(x, mask))
+        by_stage = x.unbind(dim=2) if x.dim() == 4 else [x] * self.n_stages
+        state = apply_each(self.start_weights(), by_stage[0])
+        for stage, gain in enumerate(self.gains().unbind(dim=1)):
+            state = self._stage(stage, state, *self._seen(by_stage[stage], gain))
             state = nn.functional.dropout(state, self.dropout, self.training)
         return state
 
-    def _seen(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def _seen(self, x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
         """What a stage's gates and its candidate see of x."""
+        seen = gain * x
         if self.masking == "gates":
-            return mask * x, x
-        seen = self.n_inputs * mask * x
+            return seen, x
         if self.training and self.noise:
             seen = seen + self.noise * torch.randn_like(seen)
         return seen, seen

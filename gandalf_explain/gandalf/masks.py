@@ -7,7 +7,6 @@ from torch import Tensor, nn
 MASK_FUNCTIONS = ("t-softmax", "softmax", "entmax", "sparsemax")
 MASK_INITS = ("beta", "normal")
 SMALLEST_T = 1e-4
-_OPEN_SHARE = 0.85
 
 
 def t_softmax(scores: Tensor, t: Tensor | float) -> Tensor:
@@ -36,6 +35,12 @@ def t_softmax(scores: Tensor, t: Tensor | float) -> Tensor:
     return weights / weights.sum(dim=-1, keepdim=True)
 
 
+def _softmax(scores: Tensor) -> Tensor:
+    """PyTorch's own softmax rounds differently with each number of threads."""
+    weights = (scores - scores.detach().amax(dim=-1, keepdim=True)).exp()
+    return weights / weights.sum(dim=-1, keepdim=True)
+
+
 def t_for_sparsity(scores: Tensor, sparsity: float) -> Tensor:
     """The t at which this share of the last axis is masked out."""
     t = scores.amax(dim=-1, keepdim=True) - scores.quantile(sparsity, dim=-1, keepdim=True)
@@ -52,27 +57,30 @@ def draw_scores(rng: np.random.Generator, stages: int, inputs: int, init: str) -
 
 
 class Masks(nn.Module):
-    """Learnable masks, as members × stages × inputs. Each stage's add up to one."""
+    """Learnable masks, as members × stages × inputs. Each stage's add up to one.
 
-    def __init__(self, scores: Tensor, t: Tensor, function: str, learn_t: bool) -> None:
+    With `shared_budget`, the stages also learn their shares of the whole.
+    """
+
+    def __init__(
+        self, scores: Tensor, t: Tensor, function: str, learn_t: bool, shared_budget: bool
+    ) -> None:
         super().__init__()
         self.function = function
         self.scores = nn.Parameter(scores)
         self.t = nn.Parameter(t, requires_grad=learn_t and function == "t-softmax")
+        self.stage_scores = nn.Parameter(torch.zeros_like(t[..., 0])) if shared_budget else None
 
-    @torch.no_grad()
-    def keep_open(self) -> None:
-        """Lift scores that near the cut, since an input that is cut gets no gradient to return."""
-        if self.function == "t-softmax":
-            self.scores.clamp_(min=self.scores.amax(dim=-1, keepdim=True) - _OPEN_SHARE * self.t)
+    def shares(self) -> Tensor:
+        """Members × stages. Each member's add up to one."""
+        scores = self.stage_scores
+        return _softmax(torch.zeros_like(self.t[..., 0]) if scores is None else scores)
 
     def forward(self) -> Tensor:
         if self.function == "t-softmax":
             return t_softmax(self.scores, self.t.clamp_min(SMALLEST_T))
         if self.function == "softmax":
-            # PyTorch's own softmax rounds differently with each number of threads.
-            weights = (self.scores - self.scores.detach().amax(dim=-1, keepdim=True)).exp()
-            return weights / weights.sum(dim=-1, keepdim=True)
+            return _softmax(self.scores)
         import entmax
 
         sparse = entmax.entmax15 if self.function == "entmax" else entmax.sparsemax

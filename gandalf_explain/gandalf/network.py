@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gandalf_explain.gandalf.curves import Curves
 from gandalf_explain.gandalf.gflu import GFLU, MemberDraws, apply_each
 
 # A level has to earn its effect, or a category with many levels would be learned by heart.
@@ -39,18 +40,17 @@ class Embeddings(nn.Module):
             self.register_buffer(name, index, persistent=False)
         size = int(runs.sum())
         self.weight = nn.Parameter(draws.stack(lambda rng: rng.normal(0, _START_SCALE, size)))
-        self._unit_variance = False
 
     @property
     def n_inputs(self) -> int:
         return len(self.category)
 
-    def normalise_under(self, shares: Tensor, unit_variance: bool) -> None:
+    def normalise_under(self, shares: Tensor) -> None:
         """Until `settle`, centre each input under the training shares of its slots.
 
         A slot that no training row fills then stands at the average level.
         """
-        self.shares, self._unit_variance = shares, unit_variance
+        self.shares = shares
 
     def settle(self) -> None:
         """Make the normalised tables the weights."""
@@ -60,10 +60,7 @@ class Embeddings(nn.Module):
     def tables(self) -> Tensor:
         if self.shares is None:
             return self.weight
-        centred = (self.weight - self._mean(self.weight)) * (self.shares > 0)
-        if self._unit_variance:
-            return centred * (self._mean(centred.square()) + 1e-6).rsqrt()
-        return centred
+        return (self.weight - self._mean(self.weight)) * (self.shares > 0)
 
     def _mean(self, entries: Tensor) -> Tensor:
         assert self.shares is not None
@@ -91,7 +88,8 @@ class GandalfNetwork(nn.Module):
     """The whole GANDALF as a module: (rows, inputs) → (rows, outputs), the members' mean.
 
     The inputs are continuous, so any gradient method applies: first the numbers, which members
-    share, then each member's embedded categories in turn. `embed` builds them.
+    share, then each member's embedded categories in turn. With `curves`, they are what the curves
+    give, by member, stage and input. `embed` builds them.
 
     Parameters
     ----------
@@ -101,6 +99,9 @@ class GandalfNetwork(nn.Module):
         Several outputs are centred logits.
     categories : sequence of (int, int)
         The number of slots and the embedding's width, for each category.
+    curves : sequence of int
+        In place of numbers and categories: each input's number of knots or slots. Every stage then
+        reads every input through a curve of its own, which needs `masking="all"`.
     n_members : int, default 1
         Independent networks.
     head : sequence of int, default (32, 16)
@@ -125,6 +126,7 @@ class GandalfNetwork(nn.Module):
         n_outputs: int = 1,
         *,
         categories: Sequence[tuple[int, int]] = (),
+        curves: Sequence[int] = (),
         n_members: int = 1,
         head: Sequence[int] = (32, 16),
         output_scale: float = 1.0,
@@ -139,6 +141,7 @@ class GandalfNetwork(nn.Module):
             "n_numbers": n_numbers,
             "n_outputs": n_outputs,
             "categories": [list(shape) for shape in categories],
+            **({"curves": list(curves)} if curves else {}),
             "n_members": n_members,
             "head": list(head),
             "output_scale": output_scale,
@@ -147,12 +150,13 @@ class GandalfNetwork(nn.Module):
         }
         draws = MemberDraws.of(n_members, random_state)
         self.embeddings = Embeddings(categories, draws)
-        n_inputs = n_numbers + self.embeddings.n_inputs
+        n_inputs = len(curves) or n_numbers + self.embeddings.n_inputs
         self.gflu = GFLU(n_inputs, n_members=n_members, random_state=draws, **gflu_options)
         layers: list[nn.Module] = []
         for n_in, n_out in pairwise([self.gflu.hidden_width, *head, n_outputs]):
             layers += [MemberLinear(n_in, n_out, draws), nn.ReLU()]
         self.head = nn.Sequential(*layers[:-1])
+        self.curves = Curves(curves, self.gflu.n_stages, draws) if curves else None
 
     def head_linears(self) -> list[MemberLinear]:
         return [layer for layer in self.head if isinstance(layer, MemberLinear)]
@@ -162,7 +166,12 @@ class GandalfNetwork(nn.Module):
         return [(layer.weight, layer.bias[..., None]) for layer in self.head_linears()]
 
     def member_inputs(self, encoded: Tensor) -> Tensor:
-        """Encoded rows, (rows, ·) or (members, rows, ·), as each member's x: (members, x, rows)."""
+        """Encoded rows, (rows, ·) or (members, rows, ·), as each member's x: (members, x, rows).
+
+        With curves, each stage has its own: (stages, members, x, rows).
+        """
+        if self.curves is not None:
+            return self.curves(encoded if encoded.dim() == 3 else encoded[None])
         cells = encoded.mT.expand(self.n_members, -1, -1)
         if not self.embeddings.n_inputs:
             return cells
@@ -170,15 +179,21 @@ class GandalfNetwork(nn.Module):
         return torch.cat([cells[:, : self.n_numbers], embedded], dim=1)
 
     def embed(self, encoded: Tensor) -> Tensor:
-        """Numbers followed by category slots → the inputs of `forward`."""
+        """Encoded rows → the inputs of `forward`."""
+        if self.curves is not None:
+            return self.member_inputs(encoded).permute(3, 1, 0, 2).flatten(1)
         embedded = self.member_inputs(encoded)[:, self.n_numbers :].flatten(0, 1)
         return torch.cat([encoded[:, : self.n_numbers], embedded.T], dim=1)
 
     def member_outputs(self, inputs: Tensor) -> Tensor:
         """(rows, inputs) → (rows, members, outputs), before the target's scale and offset."""
-        shared = inputs[:, None, : self.n_numbers].expand(-1, self.n_members, -1)
-        own = inputs[:, self.n_numbers :].unflatten(1, (self.n_members, self.embeddings.n_inputs))
-        outputs = self.head(self.gflu(torch.cat([shared, own], dim=2)))
+        if self.curves is not None:
+            x = inputs.unflatten(1, (self.n_members, self.gflu.n_stages, -1))
+        else:
+            shared, own = inputs.tensor_split([self.n_numbers], dim=1)
+            own = own.unflatten(1, (self.n_members, self.embeddings.n_inputs))
+            x = torch.cat([shared[:, None].expand(-1, self.n_members, -1), own], dim=2)
+        outputs = self.head(self.gflu(x))
         return outputs - outputs.mean(dim=2, keepdim=True) if self.n_outputs > 1 else outputs
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -59,18 +59,17 @@ def _without_leftovers(count: int) -> int:
         count += missing
 
 
-def fold_stages(gflu: GFLU, masks: Tensor | None) -> tuple[Tensor, Tensor]:
+def fold_stages(gflu: GFLU, gains: Tensor | None) -> tuple[Tensor, Tensor]:
     """The gates' weights on [state; x; 1] and the candidate's on [x; 1; reset state].
 
-    Both are members × stages × out × in. Without `masks`, the caller masks the inputs instead.
+    Both are members × stages × out × in. Without `gains`, the caller masks the inputs instead.
     """
     gates_x: Tensor = gflu.gates_x
     candidate_x: Tensor = gflu.candidate_x
-    if masks is not None and gflu.masking == "gates":
-        gates_x = gates_x * masks[:, :, None]
-    elif masks is not None:
-        gains = gflu.n_inputs * masks[:, :, None]
-        gates_x, candidate_x = gates_x * gains, candidate_x * gains
+    if gains is not None:
+        gates_x = gates_x * gains[:, :, None]
+        if gflu.masking == "all":
+            candidate_x = candidate_x * gains[:, :, None]
     return (
         torch.cat([gflu.gates_h, gates_x, gflu.gates_bias[..., None]], dim=3),
         torch.cat([candidate_x, gflu.candidate_bias[..., None], gflu.candidate_h], dim=3),
@@ -103,7 +102,7 @@ class FoldedWeights:
     @classmethod
     @torch.no_grad()
     def of(cls, network: GandalfNetwork, dtype: torch.dtype) -> "FoldedWeights":
-        gates, candidate = fold_stages(network.gflu, network.gflu.masks())
+        gates, candidate = fold_stages(network.gflu, network.gflu.gains())
         head = [(w.detach().to(dtype), b.detach().to(dtype)) for w, b in network.head_layers()]
         if network.n_outputs > 1:
             weight, bias = head[-1]
@@ -189,19 +188,26 @@ class Trace:
         self._weights, self.rows = weights, rows
         operands = like.new_empty(held, members, width + seen, rows)
         operands[:, :, seen - 1] = 1.0
-        self._inputs = operands[:, :, width : seen - 1]
+        self.inputs = operands[:, :, width : seen - 1]
         views = [Stage(each, width) for each in operands]
         self.stages = views if keep else views * len(weights)
         last = like.new_empty(members, width, 1, rows)
         self._results = [*(stage.state for stage in self.stages[1:]), last]
         self._first, self._last = self.stages[0].state[:, :, 0], last[:, :, 0]
 
-    def forward(self, start: Tensor, x: Tensor, kept: Tensor | None = None) -> Tensor:
-        """The last state. `x` may lead with a stage axis; `kept` holds dropout's factors."""
-        self._inputs.copy_(x)
-        self._first.copy_(start)
+    def forward(self, start: Tensor | None, x: Tensor | None, kept: Tensor | None = None) -> Tensor:
+        """The last state, from `start` or from zero. `kept` holds dropout's factors.
+
+        `x` may lead with a stage axis. Without it, the caller has filled `inputs`.
+        """
+        in_turn = x is not None and x.dim() == 4 and len(x) > len(self.inputs)
+        if x is not None and not in_turn:
+            self.inputs.copy_(x)
+        self._first.zero_() if start is None else self._first.copy_(start)
         steps = zip(self._weights, self.stages, self._results, strict=True)
         for n, (weights, stage, result) in enumerate(steps):
+            if x is not None and in_turn:
+                self.inputs.copy_(x[n])
             stage.run(weights, result)
             if kept is not None:
                 result.mul_(kept[n])
@@ -255,14 +261,15 @@ class ForwardPass:
         self.trace = Trace(self.weights.stages, 0, keep)
         members, width, inputs = self.weights.start.shape
         stages = network.gflu.n_stages + 1 if keep else 2
-        self.bytes_per_row = dtype.itemsize * members * stages * (5 * width + inputs)
+        read = 0 if network.curves is None else 2 * network.gflu.n_stages * inputs
+        self.bytes_per_row = dtype.itemsize * members * (stages * (5 * width + inputs) + read)
 
     def layers(self, x: Tensor) -> list[Tensor]:
-        """(members, inputs, rows) → each head layer's output before its ReLU."""
+        """`member_inputs` → each head layer's output before its ReLU."""
         weights = self.weights
-        if self.trace.rows != x.shape[2]:
-            self.trace = Trace(weights.stages, x.shape[2], self._keep)
-        state = self.trace.forward(weights.start @ x, x)
+        if self.trace.rows != x.shape[-1]:
+            self.trace = Trace(weights.stages, x.shape[-1], self._keep)
+        state = self.trace.forward(None if x.dim() == 4 else weights.start @ x, x)
         return head_forward(weights.head, state)
 
     @torch.no_grad()

@@ -44,12 +44,16 @@ class GandalfPredictor:
     @property
     def member_columns(self) -> Tensor:
         """The column behind each input of one member, whose categories are embedded."""
+        if self.network.curves is not None:
+            return self.input_columns
         numbers, categories = self.input_columns.tensor_split([self.encoder.n_numbers])
         return torch.cat([numbers, categories[self.network.embeddings.category]])
 
     @property
     def network_columns(self) -> Tensor:
         """The column behind each input of `network.forward`."""
+        if self.network.curves is not None:
+            return self.input_columns.repeat(self.network.n_members * self.network.gflu.n_stages)
         numbers, embedded = self.member_columns.tensor_split([self.encoder.n_numbers])
         return torch.cat([numbers, embedded.repeat(self.network.n_members)])
 
@@ -58,10 +62,24 @@ class GandalfPredictor:
         """Members × stages × columns. An embedding's inputs are averaged and other parts summed."""
         masks, category = self.network.gflu.masks().double(), self.network.embeddings.category
         widths = torch.searchsorted(category, category + 1) - torch.searchsorted(category, category)
-        masks[..., self.encoder.n_numbers :] /= widths
+        masks[..., masks.shape[2] - len(widths) :] /= widths
         by_column = masks.new_zeros(*masks.shape[:2], len(self.codebook.names))
         by_column.index_add_(2, self.member_columns, masks)
         return by_column / by_column.sum(dim=2, keepdim=True)
+
+    @torch.no_grad()
+    def stage_shares(self) -> Tensor:
+        """Members × stages: each stage's share of its member's masks."""
+        shares = self.network.gflu.masks.shares().double()
+        return shares / shares.sum(dim=1, keepdim=True)
+
+    @property
+    def unused_columns(self) -> Tensor:
+        """For each column, whether it provably cannot change a prediction."""
+        if self.network.gflu.masking == "all":
+            return self.column_masks().amax(dim=(0, 1)) == 0
+        unused = torch.ones(len(self.codebook.names), dtype=torch.bool, device=self.device)
+        return unused.index_fill_(0, self.input_columns, False)
 
     def encode(self, values: Tensor) -> Tensor:
         return self.encoder(values, self.dtype)

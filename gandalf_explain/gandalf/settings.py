@@ -13,10 +13,16 @@ from gandalf_explain.gandalf.masks import MASK_FUNCTIONS, MASK_INITS
 from gandalf_explain.gandalf.training import Plan
 
 _NARROWEST_DEFAULT_STATE = 24
-_EPOCHS = 100
 _MIN_STEPS, _MAX_STEPS = 600, 6_000
-_MASK_RATES = {"gates": 1e-2, "all": 3e-2}
-_FINAL_NOISE = 0.3
+_WIDTH = 32
+# A stage's masks have this much to spend at most. Without a cap, useless columns keep their share.
+_MAX_BUDGET = 20
+_HUBER = 1.0
+# What a setting of None stands for.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "all": {"n_members": 7, "learning_rate": 2e-2},
+    "gates": {"n_members": 4, "learning_rate": 1e-2},
+}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -24,14 +30,14 @@ class Settings:
     """The options that shape and train the network; `GandalfClassifier` describes each."""
 
     n_stages: int = 6
-    n_members: int = 4
-    masking: str = "gates"
+    n_members: int | None = None
+    masking: str = "all"
     max_epochs: int | None = None
     batch_size: int | None = None
     early_stopping: bool = True
     validation_fraction: float = 0.15
     patience: int | None = None
-    learning_rate: float = 1e-2
+    learning_rate: float | None = None
     weight_decay: float = 0.1
     dropout: float = 0.0
     init_sparsity: float = 0.3
@@ -40,7 +46,8 @@ class Settings:
     head: Sequence[int] = (32, 16)
     mask_function: str = "t-softmax"
     mask_init: str = "beta"
-    mask_noise: float = 3.0
+    mask_noise: float = 0.7
+    n_bins: int | None = None
     number_transform: str = "robust"
     category_encoding: str = "embedding"
     mixed_precision: bool = False
@@ -52,9 +59,19 @@ def check_settings(settings: Settings) -> None:
             raise InputError(f"The setting {name} is {value!r}. Give {wanted}.")
 
 
+def setting(settings: Settings, name: str) -> Any:
+    """A setting's value, or its masking's default where that is None."""
+    value = getattr(settings, name)
+    return _DEFAULTS[settings.masking].get(name) if value is None else value
+
+
 def gflu_options(settings: Settings, n_inputs: int) -> dict[str, Any]:
     width = min(max(n_inputs, _NARROWEST_DEFAULT_STATE), WIDEST_DEFAULT_STATE)
+    budget = {}
+    if settings.masking == "all":
+        width, budget = _WIDTH, {"budget": float(min(n_inputs, _MAX_BUDGET))}
     return {
+        **budget,
         "n_stages": int(settings.n_stages),
         "hidden_width": int(settings.hidden_width or width),
         "init_sparsity": float(settings.init_sparsity),
@@ -79,15 +96,20 @@ def training_plan(settings: Settings, rows: int) -> Plan:
     """Small tables get enough steps and large ones not too many."""
     batch_size = int(settings.batch_size or default_batch_size(rows))
     fewest, most = (epochs_for(steps, rows, batch_size) for steps in (_MIN_STEPS, _MAX_STEPS))
-    epochs = int(settings.max_epochs or min(max(_EPOCHS, fewest), max(most, 3)))
+    paper = settings.masking == "gates"
+    usual = 100 if paper else 60
+    epochs = int(settings.max_epochs or min(max(usual, fewest), max(most, 3)))
     return Plan(
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=float(settings.learning_rate),
-        mask_learning_rate=_MASK_RATES[settings.masking],
+        learning_rate=float(setting(settings, "learning_rate")),
+        mask_learning_rate=1e-2 if paper else 3e-2,
         weight_decay=float(settings.weight_decay),
-        patience=int(settings.patience or max(20, epochs // 3)),
-        final_noise=_FINAL_NOISE if settings.masking == "all" and settings.mask_noise else 1.0,
+        patience=int(
+            settings.patience or (max(20, epochs // 3) if paper else max(15, epochs // 4))
+        ),
+        pooled=not paper,
+        huber=math.inf if paper else _HUBER,
         mixed_precision=bool(settings.mixed_precision),
     )
 
@@ -107,15 +129,16 @@ _COUNT: Rule = is_count, "a whole number from 1 up"
 _COUNT_OR_NONE: Rule = lambda v: v is None or is_count(v), "a whole number from 1 up, or None"
 _SHARE = _within(0, 1, "a number from 0 to below 1")
 _SIZE = _within(0, math.inf, "a number from 0 up")
+_RATE = _within(1e-30, math.inf, "a number above 0")
 _RULES: dict[str, Rule] = {
     "n_stages": _COUNT,
-    "n_members": _COUNT,
+    "n_members": _COUNT_OR_NONE,
     "masking": _one_of(MASKINGS),
     "max_epochs": _COUNT_OR_NONE,
     "batch_size": _COUNT_OR_NONE,
     "validation_fraction": _within(1e-9, 1, "a number between 0 and 1"),
     "patience": _COUNT_OR_NONE,
-    "learning_rate": _within(1e-30, math.inf, "a number above 0"),
+    "learning_rate": (lambda rate: rate is None or _RATE[0](rate), _RATE[1]),
     "weight_decay": _SIZE,
     "dropout": _SHARE,
     "init_sparsity": _SHARE,
@@ -127,6 +150,7 @@ _RULES: dict[str, Rule] = {
     "mask_function": _one_of(MASK_FUNCTIONS),
     "mask_init": _one_of(MASK_INITS),
     "mask_noise": _SIZE,
+    "n_bins": _COUNT_OR_NONE,
     "number_transform": _one_of(NUMBER_TRANSFORMS),
     "category_encoding": _one_of(CATEGORY_ENCODINGS),
 }

@@ -1,8 +1,10 @@
-"""The training loop. Members share only tensors: each has its own draws and best epoch."""
+"""The training loop. Members share only tensors and noise, so each trains as it would alone."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +25,9 @@ EpochCallback = Callable[[int, float], None]
 _WARM_UP_SHARE = 0.05
 # Products round by their place in memory unless every member's rows start alike in it.
 _ALIGNED_ROWS = 16
-# The shares of training between which the noise of masking="all" fades.
-# Masks are most faithful under full noise, so an epoch with less must have this much lower a loss.
-_FADE_MUST_GAIN = 0.05
-_FADE = (0.2, 0.35)
+_CURVE_DECAY = 1.0
+# The average of the weights reaches this many steps back, or a fifth of those done.
+_AVERAGED_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,21 @@ class Examples:
     y: Tensor
     weights: Tensor
 
+    def take(self, rows: Tensor) -> "Examples":
+        return Examples(self.encoded[rows], self.y[rows], self.weights[rows])
+
     def to(self, device: torch.device) -> "Examples":
         return Examples(self.encoded.to(device), self.y.to(device), self.weights.to(device))
 
 
 @dataclass(frozen=True)
 class Plan:
-    """How to train. The noise of `masking="all"` fades to `final_noise` of itself midway."""
+    """How to train.
+
+    With `pooled`, members average their weights over time, and stop together by their ensemble's
+    loss. The first `common_rows` of every member's validation rows are then the same.
+    `stop_at` ends training after that many epochs and keeps the last, whatever validation says.
+    """
 
     epochs: int
     batch_size: int
@@ -51,40 +60,45 @@ class Plan:
     mask_learning_rate: float
     weight_decay: float
     patience: int
-    final_noise: float = 1.0
+    pooled: bool = False
+    huber: float = math.inf
     mixed_precision: bool = False
-
-    @property
-    def settled(self) -> int:
-        """The epoch from which patience counts: a member must get the chance of less noise."""
-        return 0 if self.final_noise == 1 else math.ceil(_FADE[0] * self.epochs)
-
-    def faded(self, epoch: int) -> float:
-        """How far the noise has faded by the end of this epoch, from 0 to 1."""
-        if self.final_noise == 1:
-            return 0.0
-        first, last = _FADE
-        return min(1.0, max(0.0, ((epoch + 1) / self.epochs - first) / (last - first)))
+    noise_seed: int = 0
+    common_rows: int = 0
+    stop_at: int | None = None
 
 
 class Trainer:
-    """Runs epochs on the examples' device without reading anything back from it."""
+    """Runs epochs on the examples' device without reading anything back from it.
+
+    `own_rows`, members × rows, are the examples that each member trains on; by default all.
+    """
 
     def __init__(
-        self, network: GandalfNetwork, examples: Examples, plan: Plan, seeds: Sequence[int]
+        self,
+        network: GandalfNetwork,
+        examples: Examples,
+        plan: Plan,
+        seeds: Sequence[int],
+        own_rows: Tensor | None = None,
     ) -> None:
-        self._network, self._examples, self._plan = network, examples, plan
-        device, rows = examples.y.device, len(examples.y)
+        self.network, self.examples, self.plan = network, examples, plan
+        device, count = examples.y.device, len(examples.y)
+        if own_rows is None:
+            own_rows = torch.arange(count, device=device).expand(len(seeds), -1)
+        self._own_rows, rows = own_rows, own_rows.shape[1]
         # Equal batches, filled up with weightless rows: one shape, and no tiny last batch.
         self._steps = math.ceil(rows / plan.batch_size)
         size = math.ceil(rows / self._steps)
         self._row_weights = torch.cat([examples.weights / size, examples.weights.new_zeros(1)])
         size += -size % _ALIGNED_ROWS
-        self._order = torch.full((len(seeds), size * self._steps), rows, device=device)
+        self._order = torch.full((len(seeds), size * self._steps), count, device=device)
         self._generators = [generator_on(device, derive_seed(seed, 0)) for seed in seeds]
+        self._noise_generator = generator_on(device, plan.noise_seed)
         dtype = torch.bfloat16 if plan.mixed_precision else examples.encoded.dtype
         self._pass = BatchPass(network, size, dtype)
         self.optimizer = FlatAdamW(_parameter_groups(network, plan))
+        self.weights = self.optimizer.weights.clone() if plan.pooled else self.optimizer.weights
         schedule = _schedule(plan.epochs * self._steps)
         self._all_factors = FlatAdamW.factors(schedule).to(examples.weights)
         self._factors = self._all_factors[0].clone()
@@ -94,84 +108,155 @@ class Trainer:
 
     def run_epoch(self, epoch: int) -> Tensor:
         """Each member's mean training loss."""
-        rows = len(self._examples.y)
-        for order, generator in zip(self._order, self._generators, strict=True):
-            order[:rows] = torch.randperm(rows, generator=generator, device=order.device)
+        for order, own, generator in zip(
+            self._order, self._own_rows, self._generators, strict=True
+        ):
+            order[: len(own)] = own[
+                torch.randperm(len(own), generator=generator, device=own.device)
+            ]
         self._loss.zero_()
-        gflu, faded = self._network.gflu, self._plan.faded(epoch)
-        noise = gflu.noise * self._plan.final_noise**faded
         # Dealing rows out in turn spreads the weightless ones over the batches.
         for step, batch in enumerate(self._order.view(len(self._order), -1, self._steps).unbind(2)):
             self._batch.copy_(batch)
-            self._factors.copy_(self._all_factors[epoch * self._steps + step])
-            self._pass.draw(self._generators, noise)
+            done = epoch * self._steps + step
+            self._factors.copy_(self._all_factors[done])
+            self._pass.draw(self._generators, self._noise_generator)
             self._step()
-            # Heavy noise also cuts weak but useful inputs, which get a second chance as it fades.
-            if 0 < faded < 1:
-                gflu.masks.keep_open()
+            if self.plan.pooled:
+                self.weights.lerp_(self.optimizer.weights, 1 / min(_AVERAGED_STEPS, 1 + done / 5))
         return self._loss / self._steps
 
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside the block the network has `weights`, which are what a stop would keep."""
+        latest = self.optimizer.weights.clone()
+        self.optimizer.weights.copy_(self.weights)
+        yield
+        self.optimizer.weights.copy_(latest)
+
     def _update(self) -> None:
-        examples, shape = self._examples, self._batch.shape
+        examples, shape = self.examples, self._batch.shape
         places = self._batch.flatten()
         rows = places.clamp_max(len(examples.y) - 1)
         weights = self._row_weights.index_select(0, places).view(shape)
         outputs = self._pass(examples.encoded.index_select(0, rows).unflatten(0, shape))
-        losses, grads = losses_and_gradients(outputs, examples.y.index_select(0, rows).view(shape))
+        y = examples.y.index_select(0, rows).view(shape)
+        losses, grads = losses_and_gradients(outputs, y, self.plan.huber)
         gradients = self._pass.gradients(grads.mul_(weights[:, None]), self.optimizer.parameters)
         self.optimizer.step(gradients, self._factors)
-        self._network.gflu.masks.t.data.clamp_(min=SMALLEST_T)
+        self.network.gflu.masks.t.data.clamp_(min=SMALLEST_T)
         self._loss += losses.mul_(weights).sum(dim=1)
 
 
-def mean_losses(network: GandalfNetwork, examples: Examples) -> Tensor:
-    """Each member's weighted mean loss as it predicts."""
-    forward = ForwardPass(network, examples.encoded.dtype)
-    size = chunk_rows(examples.y.device, forward.bytes_per_row)
-    chunks = in_chunks(lambda part: forward(examples.encoded[part]), len(examples.y), size)
-    outputs = torch.cat([chunk for _, chunk in chunks], dim=2)
+def member_outputs(network: GandalfNetwork, encoded: Tensor) -> Tensor:
+    """(rows, inputs) or (members, rows, inputs) → (members, outputs, rows)."""
+    forward = ForwardPass(network, encoded.dtype)
+    size = chunk_rows(encoded.device, forward.bytes_per_row)
+    chunks = in_chunks(lambda part: forward(encoded[..., part, :]), encoded.shape[-2], size)
+    return torch.cat([chunk for _, chunk in chunks], dim=2)
+
+
+class Validated(NamedTuple):
+    """Each member's mean loss, the same under Huber's bound, and its outputs on the common rows."""
+
+    losses: Tensor
+    bounded: Tensor
+    common: Tensor
+
+
+def validate(network: GandalfNetwork, examples: Examples, plan: Plan) -> Validated:
+    """The members as they predict, on shared rows or each on its own."""
+    outputs = member_outputs(network, examples.encoded)
     losses, _ = losses_and_gradients(outputs, examples.y.expand(len(outputs), -1))
-    return (losses * examples.weights).mean(dim=1)
+    bounded = losses
+    if examples.y.is_floating_point():
+        bounded = losses - (losses.sqrt() - plan.huber).relu().square()
+    losses, bounded = ((each * examples.weights).mean(dim=1) for each in (losses, bounded))
+    return Validated(losses, bounded, outputs[..., : plan.common_rows].clone())
+
+
+class EarlyStopping:
+    """Follows the epochs, and knows each member's best one, counted from 1."""
+
+    def __init__(self, n_members: int, plan: Plan, y: Tensor) -> None:
+        self._plan, self._label = plan, torch.zeros((), dtype=y.dtype)
+        self._losses = np.full((2, n_members, plan.epochs), np.nan)
+        self._best_score, self.best_loss = np.full((2, n_members), np.inf)
+        self._best_epoch = np.zeros(n_members, dtype=int)
+        self.running = np.ones(n_members, dtype=bool)
+        self.validated: list[Validated] = []
+        self._epochs = 0
+
+    def update(self, trained: np.ndarray, validated: Validated | None) -> np.ndarray:
+        """Which members should keep this epoch. Without validation, all that have not diverged."""
+        recorded, running = self._losses[..., self._epochs], self.running
+        self._epochs += 1
+        recorded[0, running] = trained[running]
+        improved = np.isfinite(recorded[0])
+        if validated is not None:
+            self.validated.append(validated)
+            losses = scores = recorded[1]
+            losses[running] = validated.losses.numpy()[running]
+            if self._plan.pooled:
+                gain = self._ambiguity(validated.common)
+                scores = np.full_like(losses, float(validated.bounded.mean()) - gain)
+                losses = losses - gain
+            if self._plan.stop_at is None:
+                improved = scores < self._best_score
+            self._best_score[improved], self.best_loss[improved] = (
+                scores[improved],
+                losses[improved],
+            )
+        self._best_epoch[improved] = self._epochs
+        if self._plan.stop_at is None:
+            running &= self._epochs - self._best_epoch < self._plan.patience
+        return improved
+
+    def _ambiguity(self, outputs: Tensor) -> float:
+        """How far the ensemble's loss lies below its members' mean loss.
+
+        Members overfit sooner than their mean does, so their own losses would stop too early. The
+        gap is the same whatever the labels are, and a few rows that none trained on measure it.
+        """
+        if not outputs.shape[2]:
+            return 0.0
+        apart, together = (
+            losses_and_gradients(each, self._label.expand(len(each), each.shape[2]))[0].mean()
+            for each in (outputs.double(), outputs.double().mean(dim=0, keepdim=True))
+        )
+        return float(apart - together)
+
+    def history(self) -> TrainingHistory:
+        if not self._best_epoch.all():
+            raise InputError(
+                f"Training diverged at the learning rate {self._plan.learning_rate}. "
+                "Use a lower one."
+            )
+        name = "squared error" if self._label.is_floating_point() else "log loss"
+        trained, validated = self._losses[..., : self._epochs]
+        return TrainingHistory(name, trained, validated, tuple(self._best_epoch.tolist()))
 
 
 def train(
-    network: GandalfNetwork,
-    examples: Examples,
-    validation: Examples | None,
-    plan: Plan,
-    seeds: Sequence[int],
-    on_epoch: EpochCallback | None = None,
-) -> TrainingHistory:
-    """Train in place. With validation rows, each member keeps its best epoch."""
-    trainer = Trainer(network, examples, plan, seeds)
-    weights = trainer.optimizer.weights
-    best_weights = weights.clone()
-    losses = np.full((2, len(seeds), plan.epochs), np.nan)
-    best_loss, best_epoch = np.full(len(seeds), np.inf), np.zeros(len(seeds), dtype=int)
-    running = np.ones(len(seeds), dtype=bool)
-    for epoch in track(range(plan.epochs), "Training GANDALF"):
-        losses[0, running, epoch] = trainer.run_epoch(epoch).cpu().numpy()[running]
-        improved = np.isfinite(losses[0, :, epoch])
+    trainer: Trainer, validation: Examples | None, on_epoch: EpochCallback | None = None
+) -> EarlyStopping:
+    """Train the trainer's network in place, and leave each member at its best epoch."""
+    plan, best_weights = trainer.plan, trainer.weights.clone()
+    stopping = EarlyStopping(len(best_weights), plan, trainer.examples.y)
+    for epoch in track(range(plan.stop_at or plan.epochs), "Training GANDALF"):
+        trained, validated = trainer.run_epoch(epoch).cpu().numpy(), None
         if validation is not None:
-            losses[1, running, epoch] = mean_losses(network, validation).cpu().numpy()[running]
-            judged = losses[1, :, epoch] * (1 + _FADE_MUST_GAIN * plan.faded(epoch))
-            improved = judged < best_loss
-            best_loss[improved] = judged[improved]
-        for member in np.flatnonzero(improved):
-            best_weights[member], best_epoch[member] = weights[member], epoch + 1
+            with trainer.averaged():
+                found = validate(trainer.network, validation, plan)
+            validated = Validated(*(each.cpu() for each in found))
+        for member in np.flatnonzero(stopping.update(trained, validated)):
+            best_weights[member] = trainer.weights[member]
         if on_epoch:
-            on_epoch(epoch, float(best_loss.mean()))
-        running &= epoch + 1 - np.maximum(best_epoch, plan.settled) < plan.patience
-        if not running.any():
+            on_epoch(epoch, float(stopping.best_loss.mean()))
+        if not stopping.running.any():
             break
-    if not best_epoch.all():
-        raise InputError(
-            f"Training diverged at the learning rate {plan.learning_rate}. Use a lower one."
-        )
     trainer.optimizer.release(best_weights)
-    name = "squared error" if examples.y.is_floating_point() else "log loss"
-    trained, validated = losses[..., : epoch + 1]
-    return TrainingHistory(name, trained, validated, tuple(best_epoch.tolist()))
+    return stopping
 
 
 def _schedule(steps: int) -> Tensor:
@@ -182,10 +267,11 @@ def _schedule(steps: int) -> Tensor:
 
 
 def _parameter_groups(network: GandalfNetwork, plan: Plan) -> list[ParamGroup]:
-    return [
-        ParamGroup(parameter, plan.mask_learning_rate, 0.0)
-        if name.startswith("gflu.masks.")
-        else ParamGroup(parameter, plan.learning_rate, plan.weight_decay)
-        for name, parameter in network.named_parameters()
-        if parameter.requires_grad and parameter.numel()
-    ]
+    def group(name: str, parameter: torch.nn.Parameter) -> ParamGroup:
+        if name.startswith("gflu.masks."):
+            return ParamGroup(parameter, plan.mask_learning_rate, 0.0)
+        decay = _CURVE_DECAY if name.startswith("curves.") else plan.weight_decay
+        return ParamGroup(parameter, plan.learning_rate, decay)
+
+    named = network.named_parameters()
+    return [group(name, each) for name, each in named if each.requires_grad and each.numel()]

@@ -29,7 +29,11 @@ def named_table(table: Any) -> Any:
     A Series labelled by text, as from `X.iloc[0]` or `X.mean()`, is one row, and so is a mapping
     of single values. Any other Series with a name is one column.
     """
-    if isinstance(table, Mapping) and table and all(map(pd.api.types.is_scalar, table.values())):
+    if (
+        isinstance(table, Mapping)
+        and table.keys()
+        and all(map(pd.api.types.is_scalar, table.values()))
+    ):
         return pd.DataFrame([table])
     if isinstance(table, pd.Series) and table.index.inferred_type == "string":
         return table.to_frame().T.infer_objects()

@@ -105,6 +105,9 @@ def prepare_dataset(
     origin = Origin.of(main.sha256, len(main.frame), split, **main.roles)
     made = trained if own and trained else origin
     brought_first = any(each.name == lineup.names[0] for each in lineup.adapters)
+    # Members with folds of their own train on the validation rows too.
+    masking = request.fitted.masking if request.fitted else request.parameters.get("masking")
+    folded = masking != "gates" and not (made.group or made.time)
     sampling = Sampling(
         kind="table" if other else "time" if made.time else "group" if made.group else "random",
         time=made.time,
@@ -114,7 +117,7 @@ def prepare_dataset(
             held.frame.index[held_at],
         ),
         clocks=main.clocks(codebook, split.train),
-        fresh_validation=not brought_first and (own is not None or not request.fitted),
+        fresh_validation=not (brought_first or folded) and (own is not None or not request.fitted),
     )
     return Dataset(
         codebook=codebook,

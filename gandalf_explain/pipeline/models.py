@@ -18,7 +18,7 @@ from gandalf_explain.core.progress import StepTimer
 from gandalf_explain.data.samples import Rows, with_class_weights
 from gandalf_explain.gandalf.estimators import DATA_PARAMETERS, GandalfEstimator, estimator_for
 from gandalf_explain.gandalf.files import plain_parameters
-from gandalf_explain.gandalf.settings import training_plan
+from gandalf_explain.gandalf.settings import setting, training_plan
 from gandalf_explain.model import HasTrees, NamedModel
 from gandalf_explain.pipeline.dataset import Dataset
 from gandalf_explain.pipeline.options import Effort, ModelRequest
@@ -66,13 +66,21 @@ def train_gandalf(name: str, job: Job) -> NamedModel:
     dataset, estimator = job.dataset, _new_gandalf(job)
     if job.tuning:
         estimator.set_params(**job.tuning.best_settings())
-    rows, scheduler = (dataset.train, dataset.validation), job.request.training.scheduler
+    rows, scheduler = _training_rows(estimator, dataset), job.request.training.scheduler
     with job.step("Training GANDALF"):
         estimator.fit_rows(
             dataset.codebook, dataset.target, *rows, seed=job.seed, scheduler=scheduler
         )
     estimator.origin_ = dataset.origin
     return _gandalf(name, estimator)
+
+
+def _training_rows(estimator: GandalfEstimator, dataset: Dataset) -> tuple[Rows, Rows]:
+    """Members with folds of their own get all rows, unless folds would break groups or time."""
+    train, validation = dataset.train, dataset.validation
+    if estimator.masking == "gates" or dataset.origin.group or dataset.origin.time:
+        return train, validation
+    return train.joined(validation), validation.take(torch.arange(0))
 
 
 def train_xgboost(name: str, job: Job) -> NamedModel:
@@ -153,9 +161,12 @@ def _new_gandalf(job: Job) -> GandalfEstimator:
 def _gandalf(name: str, estimator: GandalfEstimator) -> NamedModel:
     """Its settings include those that follow from the table, where that is on record."""
     settings = plain_parameters(estimator.get_params())
+    settings |= {key: setting(estimator, key) for key in ("n_members", "learning_rate")}
     settings["hidden_width"] = estimator.network_.gflu.hidden_width
     if estimator.origin_ is not None:
-        plan = training_plan(estimator, len(estimator.origin_.split().train))
+        origin, split = estimator.origin_, estimator.origin_.split()
+        folded = estimator.network_.curves is not None and not (origin.group or origin.time)
+        plan = training_plan(estimator, len(split.train) + folded * len(split.validation))
         settings |= {"max_epochs": plan.epochs, "batch_size": plan.batch_size}
         settings["patience"] = plan.patience
     for elsewhere in ("device", "random_state", "verbose", *DATA_PARAMETERS):

@@ -32,7 +32,7 @@ class Effort:
     """Row counts are upper limits. `epochs` is a share of the estimator's own default."""
 
     name: str
-    members: int = 4
+    members: int | None = None
     epochs: float = 1.0
     explained_rows: int = 2_000
     n_samples: int = 64
@@ -174,14 +174,14 @@ class ExplainOptions(TypedDict, total=False):
     missing_values: Any
 
     n_stages: int
-    n_members: int
+    n_members: int | None
     masking: str
     max_epochs: int | None
     batch_size: int | None
     early_stopping: bool
     validation_fraction: float
     patience: int | None
-    learning_rate: float
+    learning_rate: float | None
     weight_decay: float
     dropout: float
     init_sparsity: float
@@ -191,6 +191,7 @@ class ExplainOptions(TypedDict, total=False):
     mask_function: str
     mask_init: str
     mask_noise: float
+    n_bins: int | None
     number_transform: str
     category_encoding: str
     mixed_precision: bool

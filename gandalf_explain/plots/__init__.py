@@ -16,7 +16,12 @@ from gandalf_explain.plots.scores import (
     residuals,
     roc_curves,
 )
-from gandalf_explain.plots.stages import stage_comparison, stage_heatmap, stage_split_heatmap
+from gandalf_explain.plots.stages import (
+    stage_comparison,
+    stage_curves,
+    stage_heatmap,
+    stage_split_heatmap,
+)
 from gandalf_explain.plots.training import training_curve, tuning_convergence, tuning_importance
 
 __all__ = [
@@ -36,6 +41,7 @@ __all__ = [
     "residuals",
     "roc_curves",
     "stage_comparison",
+    "stage_curves",
     "stage_heatmap",
     "stage_split_heatmap",
     "training_curve",

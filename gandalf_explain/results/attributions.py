@@ -28,11 +28,14 @@ class StageMasks:
     columns : tuple of str
     masking : str
         The model's wiring, "gates" or "all".
+    shares : ndarray, members × stages, or None
+        Each stage's learned share of its member's whole. Without them, stages count alike.
     """
 
     values: np.ndarray
     columns: tuple[str, ...]
     masking: str
+    shares: np.ndarray | None = None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return (np.array if copy else np.asarray)(self.values, dtype=dtype)
@@ -49,19 +52,24 @@ class StageMasks:
 
     @property
     def totals(self) -> np.ndarray:
-        """Each member's normalised sum over stages: members × columns."""
-        return self.values.mean(axis=1)
+        """Each member's normalised sum over stages, by their shares: members × columns."""
+        if self.shares is None:
+            return self.values.mean(axis=1)
+        return np.einsum("ms,msc->mc", self.shares, self.values)
 
     def importance(self) -> pd.Series:
         """The paper's importance: the members' mean total, by column name."""
         return pd.Series(self.totals.mean(axis=0), index=list(self.columns), name="mask")
 
     def frame(self) -> pd.DataFrame:
-        """A long table: member, stage, column, mask. Members and stages count from 1."""
+        """A long table: member, stage, column, mask, and any stage_share. Both count from 1."""
         members, stages, _ = self.shape
         axes = [range(1, members + 1), range(1, stages + 1), self.columns]
         index = pd.MultiIndex.from_product(axes, names=["member", "stage", "column"])
-        return pd.DataFrame({"mask": self.values.ravel()}, index=index).reset_index()
+        frame = pd.DataFrame({"mask": self.values.ravel()}, index=index).reset_index()
+        if self.shares is None:
+            return frame
+        return frame.assign(stage_share=self.shares.repeat(len(self.columns)))
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gandalf_explain.core.errors import InputError, check_count
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
+from gandalf_explain.gandalf.curves import default_bins
 from gandalf_explain.gandalf.estimators import GandalfEstimator
 from gandalf_explain.gandalf.settings import check_settings
 from gandalf_explain.io.atomic import PathLike
@@ -83,7 +84,7 @@ def tune(
     unseeded = estimator.random_state is None and journal is not None
     seed = 0 if unseeded else resolve_seed(estimator.random_state)
     unfitted: GandalfEstimator = clone(estimator)
-    rows = unfitted._prepared(X, y, sample_weight, validation, seed)
+    rows = unfitted._prepared(X, y, sample_weight, validation, estimator.validation_fraction, seed)
     return tune_rows(
         estimator,
         *rows,
@@ -118,7 +119,7 @@ def tune_rows(
     _check_estimator(estimator)
     if not len(validation):
         raise InputError("Tuning needs validation rows, and there are none. Give a larger table.")
-    spaces = {"gandalf": gandalf_space(estimator, fixed)}
+    spaces = {"gandalf": gandalf_space(estimator, fixed, default_bins(codebook, train.values))}
     if baseline:
         spaces["xgboost"] = xgboost_space()
     problem = Objective(clone(estimator), codebook, target, train, validation, seed)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gandalf_explain.adapters.xgboost_baseline import DEFAULT_PARAMETERS
 from gandalf_explain.core.errors import InputError, unknown_name
-from gandalf_explain.gandalf.settings import Settings
+from gandalf_explain.gandalf.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ GANDALF_RANGES = {
     "init_sparsity": Range(0.0, 0.45, 0.9),
     "learning_rate": Range(1e-6, 1e-2, 5e-2, log=True),
     "weight_decay": Range(1e-8, 0.05, 1.0, log=True),
+    "mask_noise": Range(0.2, 0.7, 2.0, log=True),
+    "n_bins": Range(8, 128, 512, log=True, whole=True),
 }
 XGBOOST_RANGES = {
     "max_depth": Range(2, 6, 11, whole=True),
@@ -87,16 +89,20 @@ class Space:
         return {name: span.position(settings[name]) for name, span in self.ranges.items()}
 
 
-def gandalf_space(settings: Settings, fixed: Collection[str] = ()) -> Space:
+def gandalf_space(settings: Settings, fixed: Collection[str] = (), n_bins: int = 128) -> Space:
+    """`n_bins` is what the table gets where the settings leave that open."""
     held = {fixed} if isinstance(fixed, str) else set(fixed)
     if unknown := sorted(held - GANDALF_RANGES.keys()):
         raise unknown_name("tuned setting", unknown[0], GANDALF_RANGES)
     if settings.masking == "all" or settings.mask_function != "t-softmax":
         held.add("init_sparsity")  # it has no effect on these masks
+    if settings.masking == "gates":
+        held |= {"mask_noise", "n_bins"}
     ranges = {name: span for name, span in GANDALF_RANGES.items() if name not in held}
     if not ranges:
         raise InputError(f"Every setting is fixed ({sorted(held)}). Leave at least one to tune.")
-    return Space.around(ranges, {name: getattr(settings, name) for name in ranges})
+    given = {name: setting(settings, name) for name in ranges}
+    return Space.around(ranges, given | {"n_bins": settings.n_bins or n_bins})
 
 
 def xgboost_space() -> Space:

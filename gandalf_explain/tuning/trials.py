@@ -26,10 +26,11 @@ from gandalf_explain.core import __version__, progress
 from gandalf_explain.core.devices import resolve_device
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.samples import Rows, target_scale, with_class_weights
+from gandalf_explain.data.samples import Rows, with_class_weights
 from gandalf_explain.data.target import Target
 from gandalf_explain.gandalf.estimators import DATA_PARAMETERS, GandalfEstimator
-from gandalf_explain.gandalf.settings import training_plan
+from gandalf_explain.gandalf.fitting import training_scale
+from gandalf_explain.gandalf.settings import setting, training_plan
 from gandalf_explain.io.atomic import PathLike, check_writable, explaining_failure, write_bytes
 from gandalf_explain.model import Predictor, log_probabilities, predict_raw
 
@@ -129,7 +130,11 @@ class Objective:
 
     def fingerprint(self) -> str:
         """A hash of all that decides a trial's outcome, apart from its proposal."""
-        parameters = self.estimator.get_params()
+        parameters = {name: setting(self.estimator, name) for name in self.estimator.get_params()}
+        if self.estimator.masking == "gates":
+            # These have no effect, and stand as they do in the journals of release 0.1.0.
+            del parameters["n_bins"]
+            parameters["mask_noise"] = 3.0
         # The codebook, the target and the rows hold what the parameters on the data decided.
         settings = {
             k: v for k, v in parameters.items() if k not in (*_WITHOUT_EFFECT, *DATA_PARAMETERS)
@@ -143,7 +148,7 @@ class Objective:
 
     def _early_stopping(self, proposal: Proposal) -> _EarlyStopping:
         epochs = training_plan(self.estimator, len(self.train)).epochs
-        _, scale = target_scale(self.target, self.train)
+        _, scale = training_scale(self.target, self.train, self.estimator)
         return _EarlyStopping(epochs, proposal.bars, scale**2 / self._variance)
 
     def _fit(self, proposal: Proposal, stopping: _EarlyStopping) -> Predictor:

@@ -5,13 +5,14 @@ import pytest
 import gandalf_explain as ge
 
 
-@pytest.fixture(scope="module")
-def curved():
+@pytest.fixture(scope="module", params=["gates", "all"])
+def curved(request):
     """Eight numbers with sums, squares and a product, and a model of them."""
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(3000, 8)), columns=list("abcdefgh"))
     y = 2 * X.a - X.b + X.c**2 / 2 + X.d * X.e / 2 + 0.1 * rng.normal(size=len(X))
-    return ge.GandalfRegressor(n_members=2, max_epochs=20, random_state=0).fit(X, y), X
+    options = {"masking": request.param, "n_members": 2, "max_epochs": 20, "random_state": 0}
+    return ge.GandalfRegressor(**options).fit(X, y), X
 
 
 @pytest.fixture(scope="module", params=["gates", "all"])

@@ -109,6 +109,16 @@ def test_chunks_do_not_change_the_numbers(mixed, method, monkeypatch):
 
 
 @pytest.mark.parametrize("engine", ["native", "captum"])
+def test_a_rows_draws_do_not_depend_on_its_place(mixed, engine):
+    model, X = mixed
+    first, turned = (
+        ge.gradient_shap(model, rows, X, n_samples=4, random_state=0, engine=engine).values
+        for rows in (X[:4], X[:7][::-1])
+    )
+    np.testing.assert_allclose(turned[::-1][:4], first, atol=1e-5)
+
+
+@pytest.mark.parametrize("engine", ["native", "captum"])
 def test_the_seed_alone_decides_and_global_generators_are_left_alone(curved, engine):
     model, X = curved
 

@@ -18,7 +18,6 @@ from gandalf_explain.explainers.stages import split_chunks
 from gandalf_explain.gandalf import training
 from gandalf_explain.gandalf.batch import BatchPass
 from gandalf_explain.gandalf.fitting import prepare
-from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.optimizer import CUDAGraphStep
 from gandalf_explain.gandalf.passes import ForwardPass
 
@@ -36,7 +35,11 @@ X = pd.DataFrame(
 )
 Y = X.b + (X.shop == "u")
 CASES = {
-    "regression": (ge.GandalfRegressor, Y, {"hidden_width": 4, "number_transform": "quantile"}),
+    "regression": (
+        ge.GandalfRegressor,
+        Y,
+        {"masking": "gates", "hidden_width": 4, "number_transform": "quantile"},
+    ),
     "two classes": (ge.GandalfClassifier, Y > 0, {"category_encoding": "target"}),
     "three classes": (
         ge.GandalfClassifier,
@@ -81,12 +84,11 @@ def test_an_epoch_stays_on_the_device(model, case, mixed_precision):
     rows = Rows(codebook.values(X), torch.from_numpy(target.encode(CASES[case][1])))
     changes = {"mixed_precision": mixed_precision, "batch_size": 200}
     _, job = prepare(codebook, target, rows, None, type(model)(**model.get_params() | changes), 0)
-    network = GandalfNetwork(**job.network_arguments, n_members=2, random_state=0)
-    network.embeddings.normalise_under(job.slot_shares, model.masking == "all")
-    examples = job.examples.to(META)
-    trainer = training.Trainer(network.to(META), examples, job.plan, [0, 1])
+    trainer, _ = job.trainer([0, 1], META)
     with OneDevice():
-        losses = trainer.run_epoch(0), training.mean_losses(network, examples)
+        trained = trainer.run_epoch(0)
+        with trainer.averaged():
+            losses = trained, training.validate(trainer.network, trainer.examples, job.plan).losses
     assert [(loss.device, loss.shape) for loss in losses] == [(META, (2,))] * 2
 
 
@@ -105,8 +107,8 @@ def test_attributions_and_their_split_stay_on_the_device(model, name):
     method = Method.of(predictor, name, X[:8], 4, 0)
     values, outputs = predictor.codebook.values(X[:10], META), predictor.target.n_outputs
     with OneDevice():
-        block = attribute_block(predictor, method.pairs(), name == "gradient_shap", values, 0)
-        (split,) = split_chunks(method, values, 0)
+        block = attribute_block(predictor, method.pairs(), name == "gradient_shap", values)
+        (split,) = split_chunks(method, values)
     assert (block.values.device, block.values.shape) == (META, (10, 4, outputs))
     assert (split.device, split.shape) == (META, (2, 5, 4, outputs, 10))
 
@@ -161,8 +163,8 @@ def limit_memory(monkeypatch, most_rows):
     layers, refused = ForwardPass.layers, []
 
     def limited(self, x):
-        if x.shape[2] > most_rows:
-            refused.append(x.shape[2])
+        if x.shape[-1] > most_rows:
+            refused.append(x.shape[-1])
             raise torch.OutOfMemoryError
         return layers(self, x)
 
@@ -238,7 +240,7 @@ def test_memory_in_attribution_does_not_grow_with_rows_and_samples(monkeypatch):
     model, widest, layers = fit("regression"), [], ForwardPass.layers
     monkeypatch.setattr(devices, "_CPU_CHUNK_BYTES", 2**20)
     monkeypatch.setattr(
-        ForwardPass, "layers", lambda s, x: widest.append(x.shape[2]) or layers(s, x)
+        ForwardPass, "layers", lambda s, x: widest.append(x.shape[-1]) or layers(s, x)
     )
     ge.gradient_shap(model, X, n_samples=256, random_state=0)
     assert max(widest) < len(X) * 256 / 30

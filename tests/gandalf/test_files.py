@@ -14,6 +14,7 @@ import torch
 import gandalf_explain as ge
 
 SMALL = {"n_members": 2, "n_stages": 2, "max_epochs": 2, "device": "cpu", "random_state": 0}
+SMALL["n_bins"] = 24
 FIXTURES = Path(__file__).with_name("fixtures")
 
 rng = np.random.default_rng(0)
@@ -145,8 +146,8 @@ def test_swapped_class_names_are_refused(file):
 
 def test_foreign_newer_and_absent_files_are_told_apart(file):
     description, tensors = contents(file)
-    rewrite(file, description | {"format": 2}, tensors)
-    with pytest.raises(ge.InputError, match=r"format 2.*Upgrade"):
+    rewrite(file, description | {"format": 3}, tensors)
+    with pytest.raises(ge.InputError, match=r"format 3.*Upgrade"):
         ge.load_model(file)
     safetensors.torch.save_file({"weight": torch.ones(2, dtype=torch.bfloat16)}, file)
     with pytest.raises(ge.InputError, match="another program's"):
@@ -162,9 +163,10 @@ def test_a_model_that_names_a_gpu_opens_without_it(file):
         np.testing.assert_array_equal(loaded.predict_proba(X), on_gpu.predict_proba(X))
 
 
-def test_a_file_of_format_1_still_predicts_as_when_it_was_written():
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+def test_a_file_still_predicts_as_when_it_was_written(name):
     """Never rewrite the fixture: users' files are as old as it is."""
-    rows = pd.read_csv(FIXTURES / "format_1.csv")
-    model = ge.load_model(FIXTURES / "format_1.safetensors", "cpu")
+    rows = pd.read_csv(FIXTURES / f"{name}.csv")
+    model = ge.load_model(FIXTURES / f"{name}.safetensors", "cpu")
     with pytest.warns(ge.GandalfWarning, match="not seen"):
         np.testing.assert_allclose(model.predict_proba(rows), rows[model.classes_], atol=1e-6)

@@ -30,10 +30,13 @@ def test_a_member_alone_equals_itself_among_others(one_thread, classes, masking)
         assert torch.equal(weights[0], many[name][0]), name
 
 
-@pytest.mark.parametrize("mask_function", MASK_FUNCTIONS)
-def test_members_on_two_threads_equal_one_on_a_single_thread(one_thread, mask_function):
+@pytest.mark.parametrize(
+    ("masking", "mask_function"), [("all", "t-softmax"), *(("gates", f) for f in MASK_FUNCTIONS)]
+)
+def test_members_on_two_threads_equal_one_on_a_single_thread(one_thread, masking, mask_function):
     X, y, _ = make_synthetic("linear", n_noise=15, n_rows=2_001, random_state=0)
     options = {"mask_function": mask_function, "n_stages": 3, "max_epochs": 2, "device": "cpu"}
+    options["masking"] = masking
     alone = GandalfRegressor(n_members=1, random_state=0, **options).fit(X, y).network_
     torch.set_num_threads(2)
     together = GandalfRegressor(n_members=4, random_state=0, **options).fit(X, y).network_

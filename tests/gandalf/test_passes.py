@@ -18,13 +18,20 @@ SHAPES = {
     "padded": {"hidden_width": 9, "head": ()},
     "dropout": {"dropout": 0.3},
     "all": {"masking": "all", "categories": [(3, 2)], "dropout": 0.2},
-    "all, no noise": {"masking": "all", "noise": 0.0},
+    "curves": {"masking": "all", "budget": 2.0, "curves": [4, 3, 6], "n_outputs": 3},
+    "curves, dropout": {"masking": "all", "budget": 2.0, "curves": [5], "dropout": 0.2},
 }
+# Under "all", a network without curves comes from a file of format 1, and is no longer trained.
+TRAINED = {name: options for name, options in SHAPES.items() if name != "all"}
 
 
 def network_and_rows(options):
     network = GandalfNetwork(4, n_members=2, n_stages=3, random_state=0, **options).double()
     generator = torch.Generator().manual_seed(0)
+    if sizes := options.get("curves"):
+        network.gflu.masks.stage_scores.data.normal_(generator=generator)
+        shares = torch.rand(7, len(sizes), generator=generator, dtype=torch.float64)
+        return network, shares * (torch.tensor(sizes) - 1)
     numbers = torch.randn(7, 4, generator=generator, dtype=torch.float64)
     slots = torch.randint(3, (7, len(options.get("categories", ()))), generator=generator)
     return network, torch.cat([numbers, slots], dim=1)
@@ -39,13 +46,16 @@ def test_fast_forward_equals_plain(options, keep):
     torch.testing.assert_close(fast.permute(2, 0, 1), plain)
 
 
-@pytest.mark.parametrize("options", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("options", TRAINED.values(), ids=TRAINED)
 def test_hand_derived_gradients_equal_autograd(options, monkeypatch):
     network, encoded = network_and_rows(options)
     batch = BatchPass(network, len(encoded), torch.float64)
-    batch.draw([torch.Generator().manual_seed(seed) for seed in (1, 2)], noise=1.0)
+    batch.draw(
+        [torch.Generator().manual_seed(seed) for seed in (1, 2)], torch.Generator().manual_seed(3)
+    )
     if batch.noise is not None:
-        noises = iter(batch.noise.permute(1, 3, 0, 2))
+        noises = iter(batch.noise.permute(0, 3, 1, 2))
+        encoded = encoded.round()
         monkeypatch.setattr(torch, "randn_like", lambda _: next(noises))
     if batch.kept is not None:
         kept = iter(batch.kept[:, :, :, 0].permute(1, 3, 0, 2))
@@ -77,9 +87,24 @@ def test_losses_and_their_slopes_equal_torchs_even_far_out(kind):
     torch.testing.assert_close(found, (expected, *torch.autograd.grad(expected.sum(), outputs)))
 
 
+def test_hubers_slope_equals_torchs():
+    outputs = torch.linspace(-4, 4, 9).view(1, 1, 9).requires_grad_()
+    y = torch.full((1, 9), 0.5)
+    (expected,) = torch.autograd.grad(2 * F.huber_loss(outputs[:, 0], y, reduction="sum"), outputs)
+    torch.testing.assert_close(losses_and_gradients(outputs.detach(), y, huber=1.0)[1], expected)
+
+
+def test_rounding_at_random_is_the_interpolation_on_average():
+    network, encoded = network_and_rows(SHAPES["curves"])
+    chances = (torch.arange(1000, dtype=torch.float64) + 0.5) / 1000
+    entries = network.curves.rounded(encoded[None, :1].expand(-1, 1000, -1), chances)
+    found = network.curves.heights[..., entries.view(3, 1000)].mean(dim=3).flatten()
+    torch.testing.assert_close(found, network.embed(encoded[:1])[0], atol=3e-3, rtol=0)
+
+
 def test_dropout_keeps_the_mean_and_drops_its_share():
     batch = BatchPass(GandalfNetwork(8, dropout=0.25, random_state=0), 500, torch.float32)
-    batch.draw([torch.Generator().manual_seed(0)], noise=0.0)
+    batch.draw([torch.Generator().manual_seed(0)], torch.Generator())
     assert batch.kept.mean() == pytest.approx(1.0, abs=0.02)
     assert (batch.kept == 0).float().mean() == pytest.approx(0.25, abs=0.02)
 

@@ -95,13 +95,14 @@ def test_members_equal_local_ones_though_a_worker_dies(client, killed, table):
     X, y = table.drop(columns="id"), table["size"].fillna(0) > table["age"] % 2
     options = {"n_stages": 2, "n_members": 3, "max_epochs": 20, "patience": 2, "dropout": 0.1}
     options |= {"learning_rate": 0.05, "device": "cpu", "random_state": 1}
-    here = ge.GandalfClassifier(**options).fit(X, y)
-    there = ge.GandalfClassifier(**options).fit(X, y, scheduler=client)
-    assert killed.exists()
-    assert len(set(here.history_.best_epochs)) > 1
-    assert there.history_.best_epochs == here.history_.best_epochs
-    np.testing.assert_array_equal(there.history_.validation, here.history_.validation)
-    np.testing.assert_array_equal(there.predict_proba(X), here.predict_proba(X))
+    for masking in "gates", "all":
+        here = ge.GandalfClassifier(**options, masking=masking).fit(X, y)
+        there = ge.GandalfClassifier(**options, masking=masking).fit(X, y, scheduler=client)
+        assert killed.exists()
+        assert (len(set(here.history_.best_epochs)) > 1) == (masking == "gates")
+        assert there.history_.best_epochs == here.history_.best_epochs
+        np.testing.assert_array_equal(there.history_.validation, here.history_.validation)
+        np.testing.assert_array_equal(there.predict_proba(X), here.predict_proba(X))
 
 
 def test_another_release_on_a_worker_is_refused(client, monkeypatch):

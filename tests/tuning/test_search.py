@@ -42,7 +42,9 @@ def runs(monkeypatch):
 
 def test_the_first_trial_is_the_estimator_as_given(searched):
     first, defaults = searched.trials["gandalf"][0], ge.GandalfRegressor().get_params()
-    assert first.settings == {name: defaults[name] for name in GANDALF_RANGES}
+    defaults |= {"learning_rate": 0.02, "n_bins": 24}
+    del defaults["init_sparsity"]
+    assert first.settings == {name: defaults[name] for name in GANDALF_RANGES if name in defaults}
     assert [trial.number for trial in searched.trials["gandalf"]] == list(range(1, 14))
     assert searched.best_trial().score >= first.score
 
@@ -161,23 +163,23 @@ def test_logging_and_global_random_state_are_left_alone(caplog):
 
 
 def test_the_space_spans_the_papers_and_the_estimators_own_settings():
-    space = gandalf_space(ge.GandalfRegressor(n_stages=40, weight_decay=0))
+    space = gandalf_space(ge.GandalfRegressor(masking="gates", n_stages=40, weight_decay=0))
     lowest, highest = (space.settings(dict.fromkeys(space.ranges, end)) for end in (0, 1))
     assert list(lowest.values()) == [2, 0, 0, 1e-6, 1e-8]
     assert list(highest.values())[:3] == [40, 0.5, 0.9]
     assert space.first["weight_decay"] == 0
     middle = space.settings(dict.fromkeys(space.ranges, 0.5))
-    assert middle == pytest.approx({name: r.middle for name, r in GANDALF_RANGES.items()})
+    assert middle == pytest.approx({name: GANDALF_RANGES[name].middle for name in middle})
     assert list(space.positions(middle).values()) == pytest.approx([0.5] * 5)
 
 
 def test_fixed_and_idle_settings_are_not_searched():
     space = gandalf_space(ge.GandalfRegressor(masking="all"), fixed=["n_stages"])
-    assert set(space.ranges) == {"dropout", "learning_rate", "weight_decay"}
+    assert set(space.ranges) == {"dropout", "learning_rate", "weight_decay", "mask_noise", "n_bins"}
 
 
 def test_tpe_and_fanova_find_the_one_setting_that_decides_the_loss():
-    space = gandalf_space(ge.GandalfRegressor())
+    space = gandalf_space(ge.GandalfRegressor(masking="gates"))
     outcomes = [
         Outcome("gandalf", n, settings, "complete", abs(settings["init_sparsity"] - 0.8), [], 0)
         for n, settings in enumerate(propose(space, [], 40, at_random=True, seed=0), 1)

@@ -1,0 +1,222 @@
+"""The piecewise-linear curve through which each stage of each member reads each input.
+
+A cell is encoded once, as its position among its input's knots. A curve is a table of heights at
+those knots, so reading it is a look-up and an interpolation.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.gandalf.encoder import Encoder, rows_at_a_time
+from gandalf_explain.gandalf.gflu import MemberDraws
+
+_MIN_BINS, _MAX_BINS = 24, 256
+_ROWS_A_BIN, _BINS_IN_ALL = 16, 2_500
+# A curve starts as a line of this standard deviation, with random heights of these.
+_LINE, _KNOT_START, _LEVEL_START = 0.3, 0.05, 0.2
+# For a normal variable, the standard deviation is this multiple of the mean absolute value.
+_ABSOLUTE_TO_DEVIATION = 1.25
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class KnotEncoder(Encoder):
+    """Values (rows, columns) → each input's position among its knots, such as 17.25.
+
+    The inputs are, in order: numeric and date columns, each date's place within its cycles, and
+    categories. A number beyond the outer knots stands at them, and a missing one has the position
+    after the last. A category's position is its slot, unless it is target-encoded as numbers.
+    """
+
+    knots: Tensor  # Numbers × knots, ascending in each one's own units; the last is repeated.
+    n_knots: Tensor
+
+    @classmethod
+    def of(cls, encoder: Encoder, sample: Tensor, n_bins: int) -> "KnotEncoder":
+        room = torch.empty(0, n_bins + 1, dtype=torch.float64)
+        parts = encoder.tensors() | {"indicator_columns": encoder.indicator_columns[:0]}
+        return cls(**parts, knots=room, n_knots=encoder.n_levels[:0]).fitted_to(sample)
+
+    def fitted_to(self, sample: Tensor) -> "KnotEncoder":
+        size = self.knots.shape[1]
+        found = [_knots(column, size) for column in self.numbers(sample).T.contiguous().numpy()]
+        padded = np.array([np.pad(each, (0, size - len(each)), "edge") for each in found])
+        counts = torch.tensor([len(each) for each in found], dtype=torch.long)
+        return replace(self, knots=torch.from_numpy(padded).view(-1, size), n_knots=counts)
+
+    @property
+    def n_numbers(self) -> int:
+        return len(self.knots)
+
+    @property
+    def input_columns(self) -> Tensor:
+        categories = self.category_columns.repeat_interleave(max(1, self.level_scores.shape[1]))
+        return torch.cat([self.number_columns, self.cycle_columns, categories])
+
+    def numbers(self, values: Tensor) -> Tensor:
+        """The inputs that are not slots, in their own units."""
+        # Days count from a Thursday, and a week's curve should start on Monday.
+        places = (values[:, self.cycle_columns] + 3 * (self.cycle_days == 7)) % self.cycle_days
+        scores = self.level_scores[self.level_index(values)].flatten(1)
+        return torch.cat([values[:, self.number_columns], places, scores], dim=1)
+
+    def encode_numbers(self, values: Tensor) -> Tensor:
+        numbers, last = self.numbers(values).T.contiguous(), self.n_knots[:, None] - 1
+        upper = torch.searchsorted(self.knots, numbers).minimum(last)
+        lower = (upper - 1).clamp_min_(0)
+        low, high = self.knots.gather(1, lower), self.knots.gather(1, upper)
+        between = ((numbers - low) / (high - low)).nan_to_num_(0.0).clamp_(0, 1)
+        return torch.where(numbers.isnan(), last + 1, lower + between * (upper - lower)).T
+
+    def sizes(self) -> list[int]:
+        """How many positions each input has."""
+        slots = self.slots.split((self.n_levels + 2).tolist()) if self.embeds else ()
+        return [*(self.n_knots + 1).tolist(), *(int(each.max()) + 1 for each in slots)]
+
+
+def default_bins(codebook: Codebook, values: Tensor) -> int:
+    """More rows get more bins, and many fine-grained columns fewer, since each bin costs time."""
+    sample = values[:: math.ceil(len(values) / 2_000), ~torch.tensor(codebook.is_categorical)]
+    fine = int(((sample.sort(dim=0).values.diff(dim=0) > 0).sum(dim=0) > _MIN_BINS).sum())
+    return max(_MIN_BINS, min(_MAX_BINS, len(values) // _ROWS_A_BIN, _BINS_IN_ALL // max(1, fine)))
+
+
+def _knots(numbers: np.ndarray, most: int) -> np.ndarray:
+    """Quantiles of the rows, a few even steps for long tails, and quantiles of distinct values."""
+    known = np.sort(numbers[~np.isnan(numbers)])
+    distinct = np.unique(known) if len(known) else np.zeros(1)
+    if len(distinct) <= most:
+        return distinct
+    by_rows = known[np.linspace(0, len(known) - 1, most // 2 + 1).round().astype(int)]
+    steps = np.linspace(0, 1, most // 8)
+    even = (1 - steps) * distinct[0] + steps * distinct[-1]
+    chosen = np.union1d(by_rows, distinct[distinct[:-1].searchsorted(even)])
+    others, count = np.setdiff1d(distinct, chosen), most - len(chosen)
+    ranks = ((np.arange(count) + 0.5) * len(others) / max(1, count)).astype(int)
+    return np.union1d(chosen, others[ranks])
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What training needs to know of each entry of the curves' tables."""
+
+    mass: Tensor  # Its share of the training rows.
+    line: Tensor  # The scaled value, at which a number's curve starts.
+    source: Tensor  # The last ramp that lifts it: its own, or for a missing cell the median's.
+    is_level: Tensor
+
+    @classmethod
+    def of(cls, encoder: KnotEncoder, encoded: Tensor) -> "Basis":
+        sizes = torch.tensor(encoder.sizes())
+        starts = sizes.cumsum(0) - sizes
+        mass = torch.zeros(int(sizes.sum()), dtype=torch.float64)
+        for part in encoded.split(rows_at_a_time(encoded)):
+            lower, upper, between = (each.flatten() for each in _places(part.double(), starts))
+            mass.index_add_(0, lower, 1 - between).index_add_(0, upper, between)
+        mass /= len(encoded)
+        line, source = torch.zeros_like(mass), torch.zeros(len(mass), dtype=torch.long)
+        knots, columns = encoder.knots.clone(), len(encoder.number_columns)
+        knots[:columns] = encoder.scaled(knots[:columns].T).T
+        for heights, start, count in zip(knots, starts, encoder.n_knots, strict=False):
+            own = slice(start, start + count)
+            shares = mass[own] / mass[own].sum().clamp_min(_TINY)
+            centred = heights[:count] - shares @ heights[:count]
+            line[own] = centred / ((shares @ centred.square()).sqrt() or 1.0)
+            source[own] = torch.arange(start, start + count)
+            source[start + count] = start + (shares.cumsum(0) < 0.5).sum().clamp_max(count - 1)
+        is_level = torch.arange(len(mass)) >= sizes[: encoder.n_numbers].sum()
+        return cls(mass.float(), _LINE * line.float(), source, is_level)
+
+
+def _places(positions: Tensor, starts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The entries on either side of each position, and how far it is from the first."""
+    return positions.long() + starts, positions.ceil().long() + starts, positions.frac()
+
+
+class Curves(nn.Module):
+    """Positions (members or 1, rows, inputs) → (stages, members, inputs, rows).
+
+    `heights` is members × stages × entries, where each input owns a run of entries. Between
+    `start_training` and `settle`, a curve is the sum of a straight line, ramps that rise across
+    one bin and stay up, and `heights` as hats that lift one knot alone.
+    """
+
+    starts: Tensor
+    owner: Tensor
+    mass: Tensor
+    line: Tensor
+    source: Tensor
+    is_level: Tensor
+
+    def __init__(self, sizes: Sequence[int], n_stages: int, draws: MemberDraws) -> None:
+        super().__init__()
+        runs = torch.tensor(sizes, dtype=torch.long)
+        self.register_buffer("starts", runs.cumsum(0) - runs, persistent=False)
+        self.register_buffer("owner", torch.repeat_interleave(runs), persistent=False)
+        shape = n_stages, sum(sizes)
+        self.heights = nn.Parameter(draws.stack(lambda rng: rng.standard_normal(shape)))
+        self.ramps: nn.Parameter | None = None
+
+    def start_training(self, basis: Basis) -> None:
+        for field in fields(basis):
+            self.register_buffer(field.name, getattr(basis, field.name), persistent=False)
+        self.heights.data *= torch.where(basis.is_level, _LEVEL_START, _KNOT_START)
+        count = int(basis.source.max()) + 1
+        self.ramps = nn.Parameter(torch.zeros_like(self.heights[..., :count]))
+
+    def settle(self) -> None:
+        """Keep only the heights that training arrived at."""
+        self.heights.data = self.tables().detach()
+        self.ramps = None
+        for field in fields(Basis):
+            delattr(self, field.name)
+
+    def tables(self, gains: Tensor | None = None) -> Tensor:
+        """The heights, times `gains` (members × stages × inputs) if those are given.
+
+        In training a curve is centred and scaled, or it would grow in place of its mask.
+
+        An entry that no training row fills then stands at the average. The mean absolute value
+        has a part in the scale, which helps inputs that are rarely other than zero.
+        """
+        if self.ramps is None:
+            return self.heights if gains is None else self.heights * self._spread(gains)
+        # One running sum serves all inputs: what earlier ones add is constant, and centred away.
+        risen = self.ramps.cumsum(2).gather(2, self.source.expand_as(self.heights))
+        raw = risen + self.heights + self.line
+        centred = (raw - self._spread(self._mean(raw))) * (self.mass > 0)
+        deviation = (self._mean(centred.square()) + _TINY).sqrt()
+        absolute = _ABSOLUTE_TO_DEVIATION * self._mean(centred.abs()) + _TINY
+        scale = (deviation * absolute).rsqrt()
+        return centred * self._spread(scale if gains is None else gains * scale)
+
+    def _spread(self, by_input: Tensor) -> Tensor:
+        """(members, stages, inputs) → (members, stages, entries)."""
+        return by_input.gather(2, self.owner.expand_as(self.heights))
+
+    def _mean(self, entries: Tensor) -> Tensor:
+        means = entries.new_zeros(*entries.shape[:2], len(self.starts))
+        return means.scatter_add_(2, self.owner.expand_as(entries), entries * self.mass)
+
+    def forward(self, positions: Tensor) -> Tensor:
+        tables, by_input = (
+            self.tables().to(positions.dtype).transpose(0, 1),
+            positions.mT.contiguous(),
+        )
+        *sides, between = (each.flatten(1) for each in _places(by_input, self.starts[:, None]))
+        low, high = (tables.gather(2, side.expand(*tables.shape[:2], -1)) for side in sides)
+        return torch.lerp(low, high, between).unflatten(2, by_input.shape[1:])
+
+    def rounded(self, positions: Tensor, chances: Tensor) -> Tensor:
+        """The entry below or above each position, as (members, inputs · rows).
+
+        With uniform `chances`, one a row, that is the interpolation on average, at half its cost.
+        """
+        by_input = positions.mT.contiguous()
+        return (by_input.long() + (by_input.frac() > chances) + self.starts[:, None]).flatten(1)
