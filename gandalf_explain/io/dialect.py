@@ -49,7 +49,8 @@ _SIDES = (r"(?m)^\|(.*)\|$", r"\1")
 _RUNS = (("\t", " "), (r"(?m)(?<! ) +$", ""))
 _WIDE_GAPS = ((r"(?m)^[ \t]+|(?<![ \t])[ \t]+$", ""), (r"[ \t]{2,}|\t", _UNIT_SEPARATOR))
 _FORMULA_TEXT = r'(?<![^,;\t\n])(?:="([^"\n]*)"|"=""([^"\n]*)""")(?![^,;\t\n])'
-_R_MISSING = r'("[^"]*")|(?<![^,;\s])NA(?![^,;\s])'
+# All up to an NA that is a whole cell without quotes, and that NA.
+_R_MISSING = r'((?:[^"N]++|"[^"]*+"|(?<=[^,;\s])N|N(?!A(?![^,;\s])))*+)(NA)?'
 _R_WORDS = re.compile(r'"[^"]*"|NA|NaN|Inf|TRUE|FALSE|\de')
 _NUMBER = r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?"
 _SEVERAL_CELLS = re.compile(rf"\S(?:  |\t)[ \t]*\S|^{_NUMBER}(?: {_NUMBER})+$")
@@ -236,7 +237,7 @@ def _quoting(sample: str, separator: str | None) -> Dialect:
         dialect = dialect.rewriting((_FORMULA_TEXT, r'"\1\2"'))
     # R quotes all text, so its bare NA is a gap and not North America.
     if start.startswith('"') and not any(map(str.isalpha, _R_WORDS.sub("", start))):
-        dialect = dialect.rewriting((_R_MISSING, lambda found: found[1] or "NaN"))
+        dialect = dialect.rewriting((_R_MISSING, lambda found: found[1] + "NaN" * bool(found[2])))
     return dialect
 
 
