@@ -89,7 +89,7 @@ def _encoding(path: Path, reading: Reading) -> str:
 def _beyond_ascii(path: Path) -> bytes:
     """The first whole lines that are more than plain ASCII, which can come late in a long file."""
     with path.open("rb") as file:
-        while lines := file.read(CHUNK_BYTES) + file.readline():
+        while lines := file.read(CHUNK_BYTES) + file.readline(_LONGEST_LINE):
             if not lines.isascii() or b"\0" in lines:
                 # In UTF-16 a line's last byte may be half a character.
                 return lines.removesuffix(b"\n") if len(lines) % 2 else lines

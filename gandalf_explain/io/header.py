@@ -283,7 +283,9 @@ def _footer_label(frame: pd.DataFrame, row: int, reading: Reading) -> str | None
     alone = len(filled) == 1 and position == 0
     is_phrase = alone and frame.shape[1] > 2 and " " in label
     is_count = alone and _ROW_COUNT.match(label)
-    is_total = _TOTAL.fullmatch(label) and all(is_value(cell) for _, cell in filled[1:])
+    # pandas' word for a margin may as well be a level among the few rows of a later table.
+    sums = _TOTAL.fullmatch(label) or (label == "All" and not reading.every_row)
+    is_total = sums and all(is_value(cell) for _, cell in filled[1:])
     if is_value(label) or not (is_phrase or is_count or is_total):
         return None
     above = Cells.of(frame.iloc[:row, position])

@@ -33,11 +33,12 @@ from gandalf_explain.io.options import Locale, Reading, unshown_decimal
 # Cells that close at once hold only formatting, and take no room.
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 _SHARED_TEXT = re.compile(rb't="s"[^>]*><v>(\d{1,9})<')
+_UNCOMPUTED = re.compile(rb'<f>(?<!t="str"><f>)[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
-    check_workbook(path)
+    check_workbook(path, reading)
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         sheet = _choose_sheet(book, reading)
         check_cells(sheet.height, sheet.width, MAX_SHEET_CELLS)
@@ -165,7 +166,7 @@ def _sheet_name(names: list[str], asked: str) -> str:
     raise unknown_name("sheet", asked, names)
 
 
-def check_workbook(path: Path) -> None:
+def check_workbook(path: Path, reading: Reading) -> None:
     packed = path.stat().st_size
     if not zipfile.is_zipfile(path):
         return
@@ -175,7 +176,7 @@ def check_workbook(path: Path) -> None:
         lengths = _shared_lengths(archive)
         for name in archive.namelist():
             # Reading every part to its end also proves the sizes that the archive declares.
-            size += _check_part(_chunks(archive, name), lengths, "worksheets/" in name)
+            size += _check_part(_chunks(archive, name), lengths, "worksheets/" in name, reading)
             check_unpacked(size, packed, MAX_WORKBOOK_BYTES)
 
 
@@ -195,7 +196,9 @@ def _shared_lengths(archive: zipfile.ZipFile) -> list[int]:
     return lengths
 
 
-def _check_part(chunks: Iterator[bytes], lengths: list[int], is_sheet: bool) -> int:
+def _check_part(
+    chunks: Iterator[bytes], lengths: list[int], is_sheet: bool, reading: Reading
+) -> int:
     """Refuse a sheet that spans too many cells, and count the bytes of text that it refers to."""
     rows = columns = size = 0
     for chunk in chunks:
@@ -203,6 +206,11 @@ def _check_part(chunks: Iterator[bytes], lengths: list[int], is_sheet: bool) -> 
             rows = max(rows, *(int(row) for row in {row for _, row in cells}))
             columns = max(columns, *map(_column_number, {letters for letters, _ in cells}))
             _check_span(rows, columns)
+            if _UNCOMPUTED.search(chunk):
+                reading.note(
+                    "Formulas that were never computed are missing cells. To get their values, "
+                    "open the workbook in a spreadsheet program and save it."
+                )
             shared = map(int, _SHARED_TEXT.findall(chunk))
             size += sum(lengths[at] for at in shared if at < len(lengths))
     return size

@@ -286,6 +286,16 @@ def test_each_row_has_the_value_that_is_merged_over_it(tmp_path):
     }
 
 
+def test_formulas_without_a_value_are_named_as_the_cause(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", [["a", "b"], [1, "=A2*2"], [2, "=A3*2"]])
+    assert "never computed" in read_table(path).attrs["notes"][0]
+
+
+def test_the_margin_of_a_pivot_table_is_no_row(read):
+    frame = read(TABLE.pivot_table("n", "city", aggfunc="sum", margins=True).to_csv())
+    assert frame.to_dict("list") == {"city": ["Bonn", "Köln", "New York"], "n": [50, 35, 2000]}
+
+
 def test_cells_merged_in_opendocument(tmp_path):
     def cell(text, span=1):
         return (
