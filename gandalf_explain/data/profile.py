@@ -131,7 +131,7 @@ class Departures:
     def notes(self) -> list[str]:
         """That sentence, and one on ranges, gaps and levels that are far from training's."""
         notes = list(filter(None, [self.unseen_note()]))
-        if findings := list(self._findings(self._profile)) if self._profile and self._rows else []:
+        if findings := self.findings():
             if rest := [name for name, _ in findings[_MAX_NAMED:]]:
                 findings[_MAX_NAMED:] = [("", f"and so on for {listed(dict.fromkeys(rest), 20)}")]
             notes.append(
@@ -140,6 +140,10 @@ class Departures:
                 "name any code for a missing value with --missing."
             )
         return notes
+
+    def findings(self) -> list[tuple[str, str]]:
+        """Each column that is far from training, with a clause that says how."""
+        return list(self._findings(self._profile)) if self._profile and self._rows else []
 
     def _unseen(self) -> dict[str, int]:
         return {self._names[at]: int(self._counts[1, at]) for at in self._counts[1].nonzero()[0]}
