@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 from sklearn.ensemble import ExtraTreesRegressor
 
-from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.codebook import Codebook, days
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.split import Sampling
 from gandalf_explain.data.target import Target
@@ -29,7 +29,8 @@ MIN_STEPS_ONE_WAY = 0.85
 _MAX_CLASSES = 10
 _MAX_CYCLE = 60
 _STAMPS = {"date", "datetime", "timestamp"}
-_CLOCKS = {"year", "yr", "quarter", "month", "week", "day", "hour", "time", "t", "period", "step"}
+_CLOCKS = {"year", "yr", "time", "t", "period", "step"}
+_CYCLES = {"quarter", "month", "week", "day", "hour"}
 _NOT_WHEN_RECORDED = {"birth", "birthday", "birthdate", "dob", "born", "built"}
 
 
@@ -57,7 +58,9 @@ def check_time_order(
     orders = list(_orders(codebook, values, y, target, sampling))
     if sampling.kind == "table":
         orders = [
-            o for o in orders if o.column in codebook.schema and _interleaved(o, codebook, test)
+            o
+            for o in orders
+            if o.column in codebook.schema.used and _interleaved(o, codebook, test)
         ]
     for order in orders[:MAX_CANDIDATES]:
         if ratio := _flattery(codebook, values, y, order.times, seed):
@@ -98,27 +101,36 @@ def _orders(
 ) -> Iterator[Order]:
     """Dates, numbers that seem to count time, and failing those the table's own order."""
     coarse, found = None, False
-    for name, days in sampling.clocks.items():
-        if not _words(name) & _NOT_WHEN_RECORDED and len(np.unique(days)) > 1 / LATEST_SHARE:
-            found = True
-            yield Order(name, days)
-    for column, cells in zip(codebook.schema.columns, values.T, strict=True):
-        words = _words(column.name)
-        named = column.kind == "numeric" and words & (_STAMPS | _CLOCKS)
-        if not column.used or words & _NOT_WHEN_RECORDED or not (named or column.kind == "date"):
+    for name, is_date, cells in _candidates(codebook, values, sampling):
+        words = _words(name)
+        if words & _NOT_WHEN_RECORDED or not (is_date or words & (_STAMPS | _CLOCKS | _CYCLES)):
             continue
         known = cells[~np.isnan(cells)]
         steps, distinct = np.sign(np.diff(known)), len(np.unique(known))
         one_way = abs(steps.sum()) / max(1, np.abs(steps).sum())
-        runs = one_way == 1 or (distinct > _MAX_CYCLE and one_way >= 2 * MIN_STEPS_ONE_WAY - 1)
-        stamped = column.kind == "date" or (words & _STAMPS and distinct > _MAX_CYCLE)
+        # A panel starts again with each of its members, and an hour or a month with each cycle.
+        no_cycle = distinct > _MAX_CYCLE or not words & _CYCLES
+        runs = one_way == 1 or (no_cycle and one_way >= 2 * MIN_STEPS_ONE_WAY - 1)
+        stamped = is_date or (words & _STAMPS and distinct > _MAX_CYCLE)
         if distinct > 1 / LATEST_SHARE and (stamped or runs):
             found = True
-            yield Order(column.name, cells)
+            yield Order(name, cells)
         elif one_way == 1:
             coarse = steps.sum()
     if not found and not _sorted_by(y, target) and (coarse or _all_smooth(codebook, values, y)):
         yield Order(None, np.arange(len(y)) * (coarse or 1.0))
+
+
+def _candidates(
+    codebook: Codebook, values: np.ndarray, sampling: Sampling
+) -> Iterator[tuple[str, bool, np.ndarray]]:
+    """Each date or number: its name, whether it is a date, and its cells."""
+    for column, cells in zip(codebook.schema.columns, values.T, strict=True):
+        if column.used and column.kind in ("date", "numeric"):
+            yield column.name, column.kind == "date", cells
+    for name, spare in sampling.clocks.items():
+        is_date = spare.dtype.kind == "M"
+        yield name, is_date, days(spare) if is_date else spare.to_numpy()
 
 
 def _words(name: str) -> set[str]:
@@ -193,5 +205,5 @@ def _flattery(
 def _inputs(codebook: Codebook, values: np.ndarray) -> np.ndarray:
     """Ranks, with each date's place in the year, week and day, which carry over to later rows."""
     dates = values.T[[column.kind == "date" for column in codebook.schema.columns]]
-    cycles = [days % period for days in dates for period in date_cycles(days)]
+    cycles = [cells % period for cells in dates for period in date_cycles(cells)]
     return stats.rankdata(np.nan_to_num(np.column_stack([values, *cycles]), nan=-np.inf), axis=0)

@@ -29,15 +29,15 @@ class Sampling:
     """How the held-out rows were chosen: at "random", by "group" or "time", or as a "table".
 
     `labels` name the training, validation and held-out rows. `clocks` holds the training rows'
-    days by dates that are no input. `fresh_validation` says that the primary model cannot have
-    trained on the validation rows.
+    dates and numbers that are no input, and so may tell their time. `fresh_validation` says that
+    the primary model cannot have trained on the validation rows.
     """
 
     kind: str = "random"
     time: str | None = None
     test_groups: np.ndarray | None = None
     labels: tuple[pd.Index, ...] = ()
-    clocks: dict[str, np.ndarray] = field(default_factory=dict)
+    clocks: dict[str, pd.Series] = field(default_factory=dict)
     fresh_validation: bool = True
 
 
@@ -212,7 +212,8 @@ def _share_notes(reached: float, asked: float, unit_name: str) -> list[str]:
 class Origin:
     """The table's hash and one role a row. It lets a later report know which rows are held out.
 
-    `weight`, `group` and `time` name the columns that had those parts in training.
+    `weight`, `group` and `time` name the columns that had those parts in training. `weight`
+    is empty for weights that were no column.
     """
 
     data_sha256: str

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from gandalf_explain.core.errors import InputError, counted, unknown_name
-from gandalf_explain.data.codebook import Codebook, days
+from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.missing import MissingValues
 from gandalf_explain.data.samples import Rows, by_label, checked_weights, covers
 from gandalf_explain.data.schema import Schema
@@ -57,15 +57,15 @@ class LabelledTable:
     def roles(self) -> dict[str, str | None]:
         """The columns that weigh and split the rows, as an `Origin` records them."""
         weight = self.options.sample_weight
-        named = weight if isinstance(weight, str) else None
+        named = weight if weight is None or isinstance(weight, str) else ""
         return {"weight": named, "group": self.options.group, "time": self.options.time}
 
-    def clocks(self, codebook: Codebook, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Some rows' days since 1970, by the index and by each date that is no input."""
-        index, used = self.frame.index, codebook.schema.used
-        dates = {str(index.name or "index"): index} if index.dtype.kind == "M" else {}
-        dates |= {n: c for n, c in self.frame.items() if c.dtype.kind == "M" and n not in used}
-        return {name: days(pd.Series(cells).iloc[rows]) for name, cells in dates.items()}
+    def clocks(self, codebook: Codebook, rows: np.ndarray) -> dict[str, pd.Series]:
+        """Some rows' dates and numbers that are no input, and their index if it holds dates."""
+        index, used = self.frame.index, (*codebook.schema.used, self.target)
+        found = {str(index.name or "index"): index} if index.dtype.kind == "M" else {}
+        found |= {n: c for n, c in self.frame.items() if c.dtype.kind in "Mf" and n not in used}
+        return {name: pd.Series(cells).iloc[rows] for name, cells in found.items()}
 
     def column(self, name: str | None) -> pd.Series | None:
         return None if name is None else self.frame[self.schema[name].name]
@@ -109,10 +109,8 @@ def _with_column(table: pd.DataFrame, role: str, cells: Any) -> tuple[pd.DataFra
     elif cells in table.columns or not (cells in table.index.names or cells == "index"):
         return table, cells
     else:
-        name, cells = (
-            cells,
-            table.index.get_level_values(cells if cells in table.index.names else 0),
-        )
+        name = cells
+        cells = table.index.get_level_values(name if name in table.index.names else 0)
     column = pd.Series(cells).set_axis(table.index)
     if name in table.columns:
         if table[name].equals(column):
@@ -152,9 +150,8 @@ def read_labelled(
             raise unknown_name("column", name, frame.columns)
     if remark := loaded.schema[target].note:
         notes += (f"The target {target}: {remark}",)
-    if not (schema or options.task or options.target_transform) and (
-        hint := count_hint(frame[target])
-    ):
+    inferred = not (schema or options.task or options.target_transform)
+    if inferred and (hint := count_hint(frame[target])):
         notes += (hint,)
     if trained:
         options, remarks = _with_roles(options, trained, frame.columns)
@@ -162,10 +159,16 @@ def read_labelled(
     given, labels = options.sample_weight, frame.index
     if options.id_column is not None:
         ids = frame[loaded.schema[options.id_column].name]
-        labels = (
-            pd.Index(ids) if covers(given, pd.Index(ids)) and not covers(given, labels) else labels
-        )
+        if covers(given, pd.Index(ids)) and not covers(given, labels):
+            labels = pd.Index(ids)
         frame = frame.set_axis(_row_names(ids))
+    if (
+        np.ndim(given) == 1
+        and isinstance(table, pd.DataFrame)
+        and len(given) == len(table) > len(frame)
+    ):
+        # Rows with every cell missing are gone.
+        given = np.asarray(by_label(given, table.index))[table.notna().any(axis=1)]
     weights = _weights(by_label(given, labels), frame, known)
     if not known.all():
         notes += (f"Left out: {counted(int((~known).sum()), 'row')} with no {target}.",)
@@ -223,7 +226,9 @@ def _with_roles(
         if name is None or getattr(options, role) is not None:
             continue
         what = f"--{role.removeprefix('sample_')} {name}"
-        if name in columns:
+        if not name:
+            notes.append("Training had sample weights that were no column. Pass them again.")
+        elif name in columns:
             remembered[role] = name
             notes.append(f"As in training, {what} applies.")
         else:

@@ -115,6 +115,7 @@ MIXED = RANDOM.permutation(1_000)
         (TABLE.assign(week=TABLE.index // 10), TABLE.index / 300 + 0.3 * NOISE, ("week",)),
         (WALKS.assign(day=DAYS), np.sin(TABLE.index / 37) > 0, ("day",)),
         (WALKS, WALK, ()),
+        (TABLE.assign(year=TABLE.index % 20), np.tile(WALK[:400:20], 50) + NOISE, ("year",)),
     ],
 )
 def test_a_series_split_at_random_is_found(table, y, columns):
@@ -135,6 +136,13 @@ def test_a_series_split_at_random_is_found(table, y, columns):
 )
 def test_a_table_that_merely_has_a_date_or_is_sorted_passes(table, y):
     assert time_order(table, y).status == "ok"
+
+
+def test_a_time_that_is_no_input_orders_the_rows_too():
+    trained = np.arange(1_000) % 5 > 0
+    for name, cells in {"sold": DAYS, "t": np.arange(1_000.0)}.items():
+        clocks = {name: pd.Series(cells[trained])}
+        assert time_order(TABLE.assign(x1=WALKS["x1"]), WALK, clocks=clocks).columns == (name,)
 
 
 def test_codes_are_named_in_columns_dates_and_the_target():

@@ -86,6 +86,11 @@ def test_a_series_of_weights_is_aligned_with_both_tables():
     assert any("count alike" in note for note in renumbered.summary.notes)
 
 
+def test_weights_stay_with_their_rows_when_an_empty_one_is_left_out():
+    found = dataset(PLAIN.mask(np.tile(ROWS == 5, (3, 1)).T), sample_weight=ROWS + 1)
+    np.testing.assert_array_equal(found.test.weights, found.test_labels + 1)
+
+
 def test_a_test_table_is_read_with_the_codes_and_checked_against_training():
     test = TABLE[300:].assign(x1=100 * TABLE["x1"])
     found = dataset(TABLE[:300], test=test, missing_values={"y": -200, "x2": -200})
