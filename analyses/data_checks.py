@@ -154,7 +154,7 @@ FAULTS: dict[str, list[tuple[str, str | None, Change]]] = {
 def warnings_on(
     loaded: LoadedTable, name: str, seed: int, checks: tuple[str, ...], shift: Change | None = None
 ) -> dict[str, tuple[str, ...]]:
-    """The columns named by each check that warns on one split. `shift` changes the held-out rows."""
+    """The columns named by each check that warns on a split. `shift` changes the held-out rows."""
     frame, groups = loaded.frame, loaded.frame.get("group")
     schema = loaded.schema.select([c for c in loaded.schema.used if c not in (name, "group")])
     split, target = (

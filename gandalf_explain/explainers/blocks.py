@@ -1,6 +1,5 @@
 """The rows to explain and their background, in blocks, and the result gathered from them."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.errors import GandalfWarning, InputError
+from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import counting
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.gandalf.predictor import GandalfPredictor
@@ -64,10 +63,8 @@ class RowBlocks:
             if self._values is not None:
                 yield first, self._values[first : first + size].to(self._device)
                 continue
-            values = self._codebook.values(self.data.iloc[first : first + size], self._device)
-            if note := self._codebook.unseen_note(values):
-                warnings.warn(note, GandalfWarning, stacklevel=2)
-            yield first, values
+            rows = self.data.iloc[first : first + size]
+            yield first, self._codebook.values(rows, self._device, warn=True)
 
 
 def as_table(model: Any, rows: Any) -> Any:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gandalf_explain.core.errors import InputError
+from gandalf_explain.data.levels import natural_order
 from gandalf_explain.plots.axes import (
     SLANTED,
     largest,
@@ -243,10 +244,12 @@ def _classes(scores: Scores) -> ClassDiagnostics:
 
 
 def _commonest_classes(scores: Scores, most: int, *, for_legend: bool = False) -> dict[str, str]:
-    """Classes and their labels, in the target's order."""
+    """Classes and their labels, in the order that their names imply, or the target's."""
     rows = _classes(scores).confusion.groupby("actual")["rows"].sum().reindex(scores.classes)
     labels = class_labels(scores.classes) if for_legend else short_names(scores.classes, 20)
-    return {scores.classes[at]: labels[at] for at in np.sort(largest(rows.to_numpy(), most))}
+    shown = {scores.classes[at]: labels[at] for at in largest(rows.to_numpy(), most)}
+    order = natural_order(scores.classes) or scores.classes
+    return {name: shown[name] for name in order if name in shown}
 
 
 def _with_score(scores: Scores, model: str, metric: str | None) -> str:
