@@ -117,7 +117,8 @@ def suspected_codes(cells: np.ndarray) -> dict[float, int]:
     found: dict[float, int] = {}
     for end in (1, -1, 1):  # A code at one end can hide how far one at the other stands apart.
         values, counts = values[::end], counts[::end]
-        sizes = range(min(_MAX_CODES, len(values) - 2), 0, -1)
+        suspect = len(values) > 2 and (counts[:_MAX_CODES].max() > 1 or _looks_like_code(values[0]))
+        sizes = range(min(_MAX_CODES, len(values) - 2) if suspect else 0, 0, -1)
         size = next((size for size in sizes if _are_codes(values, counts, size)), 0)
         found |= zip(values[:size].tolist(), counts[:size].tolist(), strict=True)
         values, counts = values[size:][::end], counts[size:][::end]
@@ -150,18 +151,21 @@ def code_text(code: float) -> str:
 def _are_codes(values: np.ndarray, counts: np.ndarray, size: int) -> bool:
     """Whether the first `size` of the sorted values, which may descend, are no measurements."""
     codes, rest, others = values[:size], values[size:], counts[size:]
-    cells, total = int(counts[:size].sum()), int(counts.sum())
+    cells = sum(counts[:size].tolist())
+    alike = all(map(_looks_like_code, codes.tolist()))
+    negative = max(codes) < 0 <= min(rest[0], rest[-1]) and not (codes % 1).any()
+    if not (alike or (cells >= _MIN_CELLS and (negative or size == 1))):
+        return False
     gap, span = abs(rest[0] - codes[-1]), abs(rest[-1] - rest[0])
-    step = float(np.median(np.abs(np.diff(rest))))
+    total, step = int(counts.sum()), float(np.median(np.abs(np.diff(rest))))
     many = len(rest) >= _MANY_VALUES
     # Many times as common as the values next to it, which a long tail's last values are not.
     spike = cells >= _MIN_CELLS and cells >= 5 * np.median(others[:_MANY_VALUES])
-    if all(map(_looks_like_code, codes)):
+    if alike:
         if gap > span and (cells >= _MIN_CELLS or np.abs(codes).min() >= 99):
             return True
         if many and spike and gap > 5 * step:
             return True
-    negative = (codes < 0).all() and (codes % 1 == 0).all() and rest.min() >= 0
     apart = (gap > 2 * step and (many or gap > span)) or (many and spike)
     if negative and apart and cells >= _MIN_CELLS:
         return bool(counts[:size].min() > 1)

@@ -16,6 +16,7 @@ QUANTILES = (0.0, 0.01, *(step / 20 for step in range(1, 20)), 0.99, 1.0)
 _MAX_SORTED_ROWS = 20_000
 _BLOCK_CELLS = 2**18
 _ROUNDING = 2e-7  # What float32 does to a number.
+_SIZED_STEP = 13
 _CHANCE = 1e-6
 _OUTSIDE_SHARE = 0.2
 _FAR_SHARE = 0.05
@@ -106,22 +107,33 @@ class Departures:
 
     def add(self, cells: np.ndarray, typed: pd.DataFrame | None = None) -> None:
         """Count a codebook's values. The `typed` rows behind them can name unseen levels."""
-        low, high, size = self._low, self._high, max(1, _BLOCK_CELLS // len(self._names))
-        slack = _ROUNDING * np.maximum(np.abs(low), np.abs(high))
-        for block in (cells[first : first + size] for first in range(0, len(cells), size)):
-            with np.errstate(over="ignore", invalid="ignore"):
-                beyond = np.maximum(low - block, block - high) - slack
-                sized = np.abs(block) > 0
-                logs = np.log(np.abs(block), where=sized, out=np.zeros_like(block))
-                found = np.isnan(block), block == self._unseen_code, beyond > 0, beyond > high - low
-            self._counts += [each.sum(axis=0) for each in (*found, sized, logs)]
-            self._least = np.fmin(self._least, np.fmin.reduce(block))
-            self._most = np.fmax(self._most, np.fmax.reduce(block))
+        size = max(1, _BLOCK_CELLS // len(self._names))
+        # Logarithms are slow, and a sample of a long table tells its size as well.
+        step = _SIZED_STEP if len(cells) > _MAX_SORTED_ROWS else 1
+        for first in range(0, len(cells), size):
+            self._count(cells[first : first + size], step)
         self._rows += len(cells)
-        for name in self._unseen() if typed is not None else ():
+        for name in self._unseen():
             if typed is not None and not self._examples.get(name):
                 new = typed[name].dropna().unique()
                 self._examples[name] = list(new[~new.isin(self._levels[name])][:3])
+
+    def _count(self, block: np.ndarray, step: int) -> None:
+        empty, unseen, outside, far, sized, logs = self._counts
+        least, most = np.fmin.reduce(block), np.fmax.reduce(block)
+        self._least, self._most = np.fmin(self._least, least), np.fmax(self._most, most)
+        empty += np.count_nonzero(np.isnan(block), axis=0)
+        at = most == self._unseen_code
+        unseen[at] += np.count_nonzero(block[:, at] == most[at], axis=0)
+        at = (least < self._low) | (most > self._high)
+        cells, low, high = block[:, at], self._low[at], self._high[at]
+        with np.errstate(over="ignore", invalid="ignore"):
+            beyond = np.maximum(low - cells, cells - high) - _ROUNDING * np.maximum(-low, high)
+            outside[at] += np.count_nonzero(beyond > 0, axis=0)
+            far[at] += np.count_nonzero(beyond > high - low, axis=0)
+        sizes = np.abs(block[::step])
+        sized += np.count_nonzero(sizes > 0, axis=0)
+        logs += np.log(np.where(sizes > 0, sizes, 1.0)).sum(axis=0)
 
     def unseen_note(self) -> str:
         """A sentence that counts cells whose level training never saw; empty without any."""
