@@ -151,7 +151,7 @@ def test_a_file_keeps_its_offset(tmp_path):
         "<$500|$500-1k|$1k-$5k|$10k+",
         "(-inf, -5]|(-5, 0]|(0, 10]|(10, inf]",
         "never|1|2|10",
-        "Q3 2019|Q1 2020|Q2 2020",
+        "H2 2019|H1 2020|H2 2020",
         "Mon|Tue|Fri|Sun",
         "January|April|August|December",
         "low|Medium|high|very_high",

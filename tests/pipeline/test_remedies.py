@@ -9,6 +9,8 @@ import gandalf_explain as ge
 from gandalf_explain.cli import flags
 from gandalf_explain.pipeline.dataset import prepare_dataset
 from gandalf_explain.pipeline.labelled import as_columns
+from gandalf_explain.pipeline.lineup import line_up
+from gandalf_explain.pipeline.models import MODELS
 from gandalf_explain.pipeline.options import sort_options
 from tests.formulas import normal_table
 
@@ -27,8 +29,9 @@ TABLE = PLAIN.assign(
 
 def dataset(table, target="y", test=None, model=None, **options):
     table, target, test, options = as_columns(table, target, test, options)
+    lineup = line_up(list(MODELS), None, None, True, None, None, model is not None)
     return prepare_dataset(
-        table, target, test, *sort_options(model, None, options, torch.device("cpu")), 0
+        table, target, test, *sort_options(model, lineup, options, torch.device("cpu")), 0
     )
 
 
