@@ -13,6 +13,7 @@ from .evaluation.rankings import truth_scores as truth_scores
 from .explainers.effects import effects as effects
 from .explainers.gradients import deep_lift as deep_lift
 from .explainers.gradients import gradient_shap as gradient_shap
+from .explainers.reasons import what_if as what_if
 from .explainers.shapley import shapley as shapley
 from .explainers.stages import stage_curves as stage_curves
 from .explainers.stages import stage_masks as stage_masks
@@ -24,6 +25,7 @@ from .gandalf.estimators import load_model as load_model
 from .gandalf.gflu import GFLU as GFLU
 from .gandalf.masks import t_softmax as t_softmax
 from .gandalf.network import GandalfNetwork as GandalfNetwork
+from .monitoring import drift as drift
 from .pipeline import explain as explain
 from .prediction import PredictionFile as PredictionFile
 from .prediction import predict as predict
@@ -38,10 +40,12 @@ from .results.checks import ColumnGroups as ColumnGroups
 from .results.checks import ColumnTests as ColumnTests
 from .results.checks import Verdict as Verdict
 from .results.curves import StageCurves as StageCurves
+from .results.drift import Drift as Drift
 from .results.effects import Effect as Effect
 from .results.effects import Effects as Effects
 from .results.effects import Interactions as Interactions
 from .results.effects import RowExplanation as RowExplanation
+from .results.effects import WhatIf as WhatIf
 from .results.faithfulness import AblationCurves as AblationCurves
 from .results.faithfulness import ImportanceUncertainty as ImportanceUncertainty
 from .results.faithfulness import NdcgTable as NdcgTable

@@ -1,7 +1,7 @@
 """One face for every fitted model, and what more it can do, so that no code asks which it is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import torch
@@ -94,6 +94,50 @@ class NamedModel:
 
 def predict_raw(predictor: Predictor, values: Tensor) -> Tensor:
     return predictor.raw(predictor.encode(values))
+
+
+def exact_raw(predictor: Predictor, values: Tensor) -> Tensor:
+    """As the model's `predict` gives them, which may be in a higher precision."""
+    exact = getattr(predictor, "exact_raw", None)
+    return exact(values) if exact else predict_raw(predictor, values)
+
+
+def in_own_units(predictor: Predictor) -> Predictor:
+    """The model with its target's transform undone, so that `raw` is what it predicts."""
+    return _OwnUnits(predictor) if predictor.target.transform else predictor
+
+
+@dataclass(frozen=True)
+class _OwnUnits:
+    inner: Predictor
+
+    @property
+    def codebook(self) -> Codebook:
+        return self.inner.codebook
+
+    @property
+    def target(self) -> Target:
+        return replace(self.inner.target, transform=None)
+
+    @property
+    def device(self) -> torch.device:
+        return self.inner.device
+
+    @property
+    def input_columns(self) -> Tensor:
+        return self.inner.input_columns
+
+    def encode(self, values: Tensor) -> Tensor:
+        return self.inner.encode(values)
+
+    def raw(self, encoded: Tensor) -> Tensor:
+        raw = self.inner.raw(encoded)
+        return torch.from_numpy(self.inner.target.decode(raw.cpu().numpy())).to(raw.device)
+
+
+def usual_output(target: Target) -> str:
+    """The output in which users read a prediction."""
+    return "probability" if target.is_classification else "raw"
 
 
 def log_probabilities(raw: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
-"""Predictions and attributions for a table of any length, written one chunk of rows at a time."""
+"""Predictions, attributions and reasons for a table of any length, written a chunk at a time."""
 
+import re
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,29 +16,56 @@ import torch
 from pyarrow import parquet
 from torch import Tensor
 
+from gandalf_explain.adapters import adapt
+from gandalf_explain.adapters.later_tables import (
+    LaterTable,
+    as_path,
+    open_model,
+    read_options_of,
+    take_rows,
+)
 from gandalf_explain.core import cluster, progress
 from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, resolve_seed
 from gandalf_explain.core.errors import InputError, check_count, unknown_name, warn
-from gandalf_explain.data.codebook import Codebook
-from gandalf_explain.data.missing import MissingValues
-from gandalf_explain.data.table import ReadOptions, iter_chunks, load_table
+from gandalf_explain.data.target import in_order
+from gandalf_explain.evaluation.column_space import representative_rows
 from gandalf_explain.explainers.blocks import background_values
 from gandalf_explain.explainers.gradients import METHODS, Method
+from gandalf_explain.explainers.reasons import cell_as_text, strongest_reasons
 from gandalf_explain.explainers.shapley import Game, by_output
-from gandalf_explain.gandalf.estimators import load_model
-from gandalf_explain.gandalf.predictor import GandalfPredictor, gandalf_predictor
+from gandalf_explain.gandalf.predictor import gandalf_predictor
 from gandalf_explain.io.export import check_destination, write_frames
 from gandalf_explain.io.frames import as_frame, distinct_names
 from gandalf_explain.io.structured import parquet_parts
-from gandalf_explain.model import log_probabilities
+from gandalf_explain.model import (
+    HasGradients,
+    Predictor,
+    exact_raw,
+    in_own_units,
+    log_probabilities,
+    output_units,
+    to_output,
+    usual_output,
+)
 
 _CHUNK_CELLS = 2**20
 # Explaining is slow. Shorter chunks keep the progress moving and every worker busy.
-_MAX_EXPLAINED_ROWS = 4_096
+_MAX_EXPLAINED_ROWS, _MAX_REASONED_ROWS = 4_096, 512
 _TYPED_CELLS = 2**21
 _METHODS = (Game.name, *METHODS)
 # For Shapley values each row draws its own part of the background.
 _MAX_BACKGROUND, _MIN_DRAWS = 10_000, 64
+_MAX_REASON_BACKGROUND = 100
+
+
+@dataclass(frozen=True)
+class _Reasons:
+    """How many reasons each row gets, and what they are measured against."""
+
+    count: int
+    positive_only: bool
+    background: Tensor
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -47,9 +75,10 @@ class Scorer:
     `labels` are the user's classes, in the order of their columns.
     """
 
-    predictor: GandalfPredictor
+    predictor: Predictor
     labels: np.ndarray | None
     method: Method | Game | None
+    reasons: _Reasons | None
     device: str
 
     @property
@@ -57,28 +86,40 @@ class Scorer:
         names = ["prediction"]
         if self.labels is not None:
             names += [f"probability_{label}" for label in self.labels]
-        if self.method is None:
-            return names
-        columns = self.predictor.codebook.schema.used
-        stems = ["output", "base_value", *(f"attribution_{column}" for column in columns)]
-        endings = [f"_{name}" for name in self.predictor.target.output_classes] or [""]
-        return names + [stem + ending for stem in stems for ending in endings]
+        if self.method is not None:
+            columns = self.predictor.codebook.schema.used
+            stems = ["output", "base_value", *(f"attribution_{column}" for column in columns)]
+            endings = [f"_{name}" for name in self.predictor.target.output_classes] or [""]
+            names += [stem + ending for stem in stems for ending in endings]
+        ranks = range(1, self.reasons.count + 1) if self.reasons else ()
+        return names + [
+            f"reason_{rank}{end}" for rank in ranks for end in ("", "_value", "_effect")
+        ]
 
     @property
     def chunk_rows(self) -> int:
         rows = max(1, _CHUNK_CELLS // max(len(self.names), len(self.predictor.codebook.names)))
+        if self.reasons:
+            return min(rows, _MAX_REASONED_ROWS)
         return min(rows, _MAX_EXPLAINED_ROWS) if self.method else rows
 
     def __call__(self, values: Tensor) -> list[np.ndarray]:
-        """The columns in `names`, for a chunk's values."""
-        device = resolve_device(self.device)
-        predictor, values = self.predictor.to(device), values.to(device)
-        if self.method is None:
-            return self._predictions(predictor.exact_raw(values).cpu())
-        background = self.method.background.to(device)
-        method = replace(self.method, predictor=predictor, background=background)
+        """The columns in `names`. For all reasons stand two arrays: their columns and effects."""
+        predictor = _on(self.predictor, resolve_device(self.device))
+        values = values.to(predictor.device)
         with progress.showing(False):
-            result = method.explain(values)
+            scored = self._attributed(predictor, values)
+            if reasons := self.reasons:
+                background = reasons.background.to(predictor.device)
+                wish = reasons.count, reasons.positive_only, reasons.seed
+                scored += strongest_reasons(predictor, values, background, *wish)
+        return scored
+
+    def _attributed(self, predictor: Any, values: Tensor) -> list[np.ndarray]:
+        if self.method is None:
+            return self._predictions(exact_raw(predictor, values).cpu())
+        background = self.method.background.to(predictor.device)
+        result = replace(self.method, predictor=predictor, background=background).explain(values)
         used = [column.used for column in predictor.codebook.schema.columns]
         parts = result.outputs, result.base_values, result.values[:, used]
         raw, base, attributions = (part.reshape(len(values), -1) for part in parts)
@@ -89,6 +130,19 @@ class Scorer:
             return [self.predictor.target.decode(raw[:, 0].numpy())]
         logs = log_probabilities(raw).numpy()[:, self.predictor.target.encode(self.labels)]
         return [self.labels[logs.argmax(axis=1)], *np.exp(logs).T]
+
+
+@dataclass(frozen=True)
+class _AdaptingScorer:
+    """For another library's model, whose predictor knows only the cells that it was made for."""
+
+    scorer: Scorer
+    model: Any
+    background: Any
+
+    def __call__(self, cells: Any) -> list[np.ndarray]:
+        adapted = adapt(self.model, cells, self.background)
+        return replace(self.scorer, predictor=adapted.predictor)(adapted.values(cells))
 
 
 @dataclass(frozen=True)
@@ -112,6 +166,18 @@ class PredictionFile:
     columns: tuple[str, ...]
     notes: tuple[str, ...]
 
+    def frame(self) -> pd.DataFrame:
+        """Read the whole file into memory."""
+        if self.path.suffix.lower() != ".csv":
+            return pd.read_parquet(self.path)
+        kept = self.columns[: self.columns.index("prediction")]
+        texts = [
+            *kept,
+            *(name for name in self.columns if re.fullmatch(r"reason_\d+(_value)?", name)),
+        ]
+        as_text = dict.fromkeys(texts, str)
+        return pd.read_csv(self.path, dtype=as_text, keep_default_na=False, na_values=[""])
+
 
 @plain_torch()
 def predict(
@@ -120,6 +186,8 @@ def predict(
     out: str | PathLike[str],
     *,
     attributions: bool = False,
+    reasons: int | None = None,
+    positive_only: bool = False,
     background: Any = None,
     method: str = "gradient_shap",
     n_samples: int = 64,
@@ -134,8 +202,9 @@ def predict(
 
     Parameters
     ----------
-    model : estimator or path
-        A fitted estimator, a model file or a report folder.
+    model : model or path
+        Any model that `shapley` takes, a report folder, or a model file of ours, XGBoost, LightGBM
+        or CatBoost.
     table : DataFrame or path
         A frame, a file or a folder of Parquet parts. CSV and Parquet are streamed, so they may be
         of any length.
@@ -143,22 +212,29 @@ def predict(
         The file to write. Its ending chooses the format.
     attributions : bool, default False
         Add each column's contribution to each prediction.
+    reasons : int, optional
+        Add so many of each row's strongest reasons: the column, its value, and its Shapley value in
+        probability or the target's own units.
+    positive_only : bool, default False
+        Give only reasons that push toward the positive class. From three classes up that is the
+        predicted one, and for a quantity it is upward.
     background : DataFrame or path, optional
-        Training rows that attributions are measured against. By default the summary of them that
-        the model stores.
+        Training rows that attributions and reasons are measured against. A GANDALF stores a summary
+        of them, which serves by default. For reasons, over 100 are cut to 100 that resemble all.
     method : {"gradient_shap", "deep_lift", "shapley"}
         How attributions are computed. The first two are faster, and approximate the third.
     n_samples : int, default 64
         GradientSHAP's samples for each row. For Shapley values, the orders of the columns: two for
         each of at least 64 background rows.
     keep_columns : iterable of str
-        Columns to copy from the table, such as its key.
+        Columns to copy from the table, such as its key. With `reasons`, by default those that look
+        like identifiers, or a frame's own index.
     scheduler : str or distributed.Client, optional
         A Dask scheduler, whose workers then share the chunks of rows.
     device : str, optional
         "auto", "cpu" or a CUDA device. By default the estimator's own, and "auto" for a file.
     random_state : int, RandomState or None, default 0
-        Fixes the attributions' samples.
+        Fixes the samples of attributions and reasons.
     overwrite : bool, default False
         Replace `out` if it exists.
     **read_options
@@ -184,129 +260,184 @@ def predict(
     >>> written.rows, written.columns
     (100, ('x1', 'prediction'))
     """
-    out, options = Path(out).expanduser(), _read_options(read_options)
-    check_destination(out, filter(None, map(_path, (table, background))), overwrite)
+    out, options = Path(out).expanduser(), read_options_of(read_options)
+    check_destination(out, filter(None, map(as_path, (model, table, background))), overwrite)
     if method not in _METHODS:
         raise unknown_name("attribution method", method, _METHODS)
-    if background is not None and not attributions:
-        raise InputError("A background serves attributions only. Add --attributions.")
-    if _path(model):
-        model, device = load_model(model, "cpu"), device or "auto"
-    predictor = gandalf_predictor(model).to(torch.device("cpu"))
-    source = _Source(predictor.codebook, table, options, keep_columns)
-    explainer = None
+    if reasons is not None:
+        reasons = check_count("reasons", reasons)
+    elif positive_only:
+        raise InputError("--positive-only chooses among reasons. Add --reasons 3 or such.")
+    if background is not None and not (attributions or reasons):
+        raise InputError("A background serves explanations only. Add --attributions or --reasons.")
+    device = device or ("auto" if as_path(model) else None)
+    model, seed = open_model(model), resolve_seed(random_state)
+    keep = [keep_columns] if isinstance(keep_columns, str) else list(map(str, keep_columns))
+    source = _Source(LaterTable(model, table, background, options, keep), keep, bool(reasons))
+    predictor, known, rows = _predictor(model, source.table, bool(attributions or reasons))
+    explainer, wanted, notes = None, None, source.table.notes
     if attributions:
-        rows = source.whole(background) if _path(background) else background
-        explainer = _explainer(predictor, method, rows, n_samples, resolve_seed(random_state))
-        source.notes.append(_meaning(explainer, stored=background is None))
-    scorer = Scorer(predictor, getattr(model, "classes_", None), explainer, device or model.device)
-    names = distinct_names([*source.keep, *scorer.names])
-    with closing(_frames(source, scorer, names, scheduler)) as frames:
+        explainer = _explainer(predictor, method, rows, n_samples, seed)
+        notes.append(
+            f"Attributions are by {explainer.name}, in {predictor.target.units}, against "
+            f"{_background_words(explainer.background, background is None)}."
+        )
+    if reasons:
+        count = min(reasons, len(predictor.codebook.schema.used))
+        wanted = _Reasons(count, positive_only, _small_background(predictor, rows), seed)
+        notes.append(_meaning_of_reasons(predictor, wanted, background is None))
+    device = device or (model.device if isinstance(predictor, HasGradients) else "cpu")
+    scorer = Scorer(predictor, _labels(model, predictor), explainer, wanted, device)
+    names = distinct_names([*source.kept_names, *scorer.names])
+    work = scorer if source.table.predictor else _AdaptingScorer(scorer, model, known)
+    with closing(_frames(source, scorer, work, names, scheduler)) as frames:
         write_frames(out, frames, overwrite)
-    for note in source.departures.notes():
+    for note in source.departures.notes() if source.departures else ():
         warn(note, stacklevel=2)
-    return PredictionFile(out, source.rows, tuple(names), tuple(source.notes))
+    return PredictionFile(out, source.rows, tuple(names), tuple(notes))
 
 
 class _Source:
-    """A table read once. Each chunk's kept columns wait in `kept` until its results are back."""
+    """A table read once. Each chunk's kept columns and cells wait until its results are back."""
 
-    def __init__(
-        self, codebook: Codebook, table: Any, options: ReadOptions, keep: Iterable[str]
-    ) -> None:
-        self._missing = MissingValues.of(options.missing_values)
-        codebook = replace(codebook, schema=codebook.schema.with_missing(self._missing))
-        self._codebook, self._options = codebook, options
-        self._table = _path(table) or as_frame(table)
-        # Left out of the schema, a column that the model does not use is kept as it is written.
-        self._schema = codebook.schema.select(codebook.schema.used)
-        self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(map(str, keep)))
-        self.kept: deque[pd.DataFrame] = deque()
-        self.departures = codebook.departures()
-        self.notes: list[str] = []
+    def __init__(self, table: LaterTable, keep: list[str], with_key: bool) -> None:
+        self.table, with_key = table, with_key and not keep
+        self._keep = table.keys() if with_key else list(dict.fromkeys(keep))
+        index = getattr(table.table, "index", None)
+        own_index = index is not None and not index.equals(pd.RangeIndex(len(index)))
+        self._index_names: list[str] = []
+        if with_key and not self._keep and index is not None and own_index:
+            self._index_names = ["row" if name is None else str(name) for name in index.names]
+        self.kept_names = [*self._keep, *self._index_names]
+        self.waiting: deque[tuple[pd.DataFrame, pd.DataFrame]] = deque()
+        self.departures = table.codebook.departures() if table.predictor else None
         self.rows = 0
 
-    def whole(self, other: Any) -> pd.DataFrame:
-        """The model's columns of another file."""
-        return load_table(other, self._options, schema=self._schema).frame[list(self._schema.names)]
-
-    def chunks(self, size: int) -> Iterator[Tensor]:
-        """Each chunk's values.
+    def chunks(self, size: int) -> Iterator[Any]:
+        """Each chunk's values or, for another library's model, its cells.
 
         Cells are typed in slices of one size, so that what is refused does not depend on `size`.
         """
-        for rows in self._slices(max(1, _TYPED_CELLS // len(self._codebook.names))):
-            typed = self._codebook.typed(rows[list(self._schema.names)])
-            values = self._codebook.encode(typed)
-            self.departures.add(values.numpy(), typed)
-            kept = rows[self.keep]
-            for first in range(0, len(rows), size):
-                chunk = values[first : first + size].clone()  # A view would travel with the rest.
-                self.kept.append(kept.iloc[first : first + size])
-                yield chunk
-                self.rows += len(chunk)
-
-    def _slices(self, size: int) -> Iterator[pd.DataFrame]:
-        table, schema = self._table, self._schema
-        if isinstance(table, Path):
-            return iter_chunks(
-                table, schema, self._options, size, carry=self.keep, notes=self.notes
-            )
-        schema.require(table.columns)
-        self._missing.require(table.columns)
-        if absent := [name for name in self.keep if name not in table]:
-            raise unknown_name("column", absent[0], table.columns)
-        if table.empty:
-            raise InputError("The table has no rows. Pass at least one.")
-        return (table.iloc[first : first + size] for first in range(0, len(table), size))
+        table = self.table
+        for cells, kept in table.slices(
+            max(1, _TYPED_CELLS // len(table.schema.names)), self._keep
+        ):
+            kept = kept.index.to_frame() if self._index_names else kept
+            if self.departures:
+                shown = table.codebook.typed(cells)
+                cells = table.codebook.encode(shown)
+                self.departures.add(cells.numpy(), shown)
+            else:
+                shown = as_frame(cells)
+            for first in range(0, len(shown), size):
+                part = np.arange(first, min(first + size, len(shown)))
+                self.waiting.append((kept.iloc[part], shown.iloc[first : first + size]))
+                yield take_rows(cells, part)  # A copy, since a view would travel with the rest.
+                self.rows += len(part)
 
     def expected_rows(self) -> int | None:
         """Known beforehand for a frame and for Parquet."""
-        if not isinstance(self._table, Path):
-            return len(self._table)
-        if not self._table.is_dir() and self._table.suffix.lower() not in (".parquet", ".pq"):
+        if not isinstance(table := self.table.table, Path):
+            return len(table)
+        if not table.is_dir() and table.suffix.lower() not in (".parquet", ".pq"):
             return None
         try:
-            return sum(parquet.read_metadata(part).num_rows for part in parquet_parts(self._table))
+            return sum(parquet.read_metadata(part).num_rows for part in parquet_parts(table))
         except (OSError, pa.ArrowException):  # Reading it will give the reason.
             return None
 
 
 def _frames(
-    source: _Source, scorer: Scorer, names: list[str], scheduler: cluster.Scheduler
+    source: _Source, scorer: Scorer, work: Any, names: list[str], scheduler: cluster.Scheduler
 ) -> Generator[pd.DataFrame, None, None]:
-    results = cluster.ordered_map(scorer, source.chunks(scorer.chunk_rows), scheduler)
+    results = cluster.ordered_map(work, source.chunks(scorer.chunk_rows), scheduler)
     with closing(results), progress.counting("Predicting rows", source.expected_rows()) as advance:
         for scored in results:
-            kept = [cells.array for _, cells in source.kept.popleft().items()]
-            yield pd.DataFrame(dict(zip(names, [*kept, *scored], strict=True)), copy=False)
+            kept, shown = source.waiting.popleft()
+            if scorer.reasons:
+                scored[-2:] = _reason_columns(shown, *scored[-2:])
+            columns = [*(cells.array for _, cells in kept.items()), *scored]
+            yield pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
             advance(len(scored[0]))
 
 
-def _explainer(
-    predictor: GandalfPredictor, method: str, rows: Any, n_samples: int, seed: int
-) -> Method | Game:
+def _reason_columns(cells: pd.DataFrame, columns: np.ndarray, effects: np.ndarray) -> Iterator[Any]:
+    """Each reason's column, value and effect. A value comes from the table, so any level shows."""
+    names = np.array([*cells.columns, None], dtype=object)
+    texts = np.full((len(cells), len(names)), None, dtype=object)
+    for at in np.unique(columns[columns >= 0]):
+        rows = np.flatnonzero((columns == at).any(axis=1))
+        texts[rows, at] = [cell_as_text(cell) for cell in cells.iloc[rows, at].array]
+    for chosen, effect in zip(columns.T, effects.T, strict=True):
+        yield from (names[chosen], texts[np.arange(len(cells)), chosen], effect)
+
+
+def _on(predictor: Any, device: torch.device) -> Predictor:
+    """The model on a device, if it is ours to move."""
+    moved: Predictor = predictor.to(device) if isinstance(predictor, HasGradients) else predictor
+    return moved
+
+
+def _predictor(model: Any, table: LaterTable, explains: bool) -> tuple[Predictor, Any, Any]:
+    """The model on the CPU, and its background: as cells, and as the predictor takes it."""
+    known = table.known
+    if known is not None and not len(known):
+        raise InputError("The background has no rows. Pass some training rows.")
+    if explains and known is None and not hasattr(table.predictor, "background"):
+        raise InputError(
+            "This model stores no background to explain its predictions against. Pass training "
+            "rows with --background."
+        )
+    if table.predictor is not None:
+        return _on(table.predictor, torch.device("cpu")), known, known
+    if known is None:
+        return adapt(model, next(table.slices(_MAX_REASONED_ROWS))[0]).predictor, None, None
+    if len(known) > _MAX_BACKGROUND:
+        known = take_rows(known, np.random.default_rng(0).permutation(len(known))[:_MAX_BACKGROUND])
+    adapted = adapt(model, known, known)
+    return adapted.predictor, known, adapted.values(known)
+
+
+def _labels(model: Any, predictor: Predictor) -> np.ndarray | None:
+    if not predictor.target.is_classification:
+        return None
+    own = getattr(model, "classes_", None)
+    return np.asarray(pd.Series(in_order(predictor.target.classes)) if own is None else own)
+
+
+def _explainer(predictor: Any, method: str, rows: Any, n_samples: int, seed: int) -> Method | Game:
     if method != Game.name:
-        return Method.of(predictor, method, rows, n_samples, seed)
+        if not isinstance(predictor, HasGradients):
+            raise InputError(f"{method} explains only a GANDALF. Add --method shapley.")
+        return Method.of(gandalf_predictor(predictor), method, rows, n_samples, seed)
     background = by_output(predictor, background_values(predictor, rows, _MAX_BACKGROUND, seed))
     draws = max(_MIN_DRAWS, check_count("n_samples", n_samples) // 2)
     return Game(predictor, background, n_samples, seed, draws=draws)
 
 
-def _meaning(method: Method | Game, stored: bool) -> str:
+def _small_background(predictor: Any, rows: Any) -> Tensor:
+    """The same under every seed, since another background would change the reasons."""
+    values = background_values(predictor, rows, _MAX_BACKGROUND, 0)
+    outputs = to_output(exact_raw(in_own_units(predictor), values), usual_output(predictor.target))
+    goal = outputs[:, 0] if outputs.shape[1] == 1 else outputs.argmax(dim=1)
+    is_categorical = predictor.codebook.is_categorical
+    return representative_rows(values, is_categorical, _MAX_REASON_BACKGROUND, goal).cpu()
+
+
+def _background_words(background: Tensor, stored: bool) -> str:
     kind = "stand-in rows stored with the model" if stored else "background rows"
+    return f"{len(background):,} {kind}"
+
+
+def _meaning_of_reasons(predictor: Predictor, reasons: _Reasons, stored: bool) -> str:
+    predictor, output = in_own_units(predictor), usual_output(predictor.target)
+    against = _background_words(reasons.background, stored)
+    if predictor.target.output_classes:
+        return (
+            f"Reasons are Shapley values in the predicted class's probability, against {against}."
+        )
+    mean = to_output(exact_raw(predictor, reasons.background.to(predictor.device)), output).mean()
     return (
-        f"Attributions are by {method.name}, in {method.predictor.target.units}, against "
-        f"{len(method.background):,} {kind}."
+        f"Reasons are Shapley values in {output_units(predictor.target, output)}, against "
+        f"{against}, whose mean is {float(mean):.4g}."
     )
-
-
-def _read_options(given: dict[str, Any]) -> ReadOptions:
-    known = [field.name for field in fields(ReadOptions)]
-    if unknown := sorted(given.keys() - known):
-        raise unknown_name("option", unknown[0], known)
-    return ReadOptions(**given)
-
-
-def _path(given: Any) -> Path | None:
-    return Path(given).expanduser() if isinstance(given, str | PathLike) else None

@@ -81,7 +81,7 @@ def compare_columns(
     # Rows of one group may be all alike, so each group counts as one row.
     size = min(units, MAX_ROWS), min(len(train) * units / len(test), MAX_ROWS)
     train, test = (sample_rows(rows, MAX_ROWS, seed) for rows in (train, test))
-    pair = _Samples(*size)
+    pair = TwoSamples(*size)
     shifts = pair.of_target(target, _cells(train.y), _cells(test.y))
     for at, (old, new) in enumerate(
         zip(_cells(train.values).T, _cells(test.values).T, strict=True)
@@ -90,12 +90,10 @@ def compare_columns(
         if (
             column.used
             and column.name != sampling.time
-            and not (column.kind == "date" and _later(old, new))
+            and not (column.kind == "date" and all_later(old, new))
         ):
             shifts += pair.of_column(codebook, column.name, old, new)
-    limit = FALSE_ALARMS / len(shifts)
-    clear = [s for s in shifts if s.distance >= MIN_DISTANCE and s.p_value < limit]
-    if not clear:
+    if not (clear := clear_shifts(shifts)):
         return Check("drift", "ok", "No column differs clearly between training and held-out rows.")
     largest: dict[str, str] = {}
     for shift in sorted(clear, key=lambda shift: -shift.distance):
@@ -110,8 +108,14 @@ def compare_columns(
     return Check("drift", "warning", message, tuple(largest))
 
 
+def clear_shifts(shifts: list[Shift], min_distance: float = MIN_DISTANCE) -> list[Shift]:
+    """Those that are large enough, and beyond chance even among so many tests."""
+    limit = FALSE_ALARMS / len(shifts)
+    return [s for s in shifts if s.distance >= min_distance and s.p_value < limit]
+
+
 @dataclass(frozen=True)
-class _Samples:
+class TwoSamples:
     """Two-sample tests, given how many independent rows are held out and how many train."""
 
     new: float
@@ -138,7 +142,7 @@ class _Samples:
         old, new = old[~gaps[0]], new[~gaps[1]]
         if not len(old) or not len(new):
             return shifts
-        known = _Samples(self.new * (1 - gaps[1].mean()), self.old * (1 - gaps[0].mean()))
+        known = TwoSamples(self.new * (1 - gaps[1].mean()), self.old * (1 - gaps[0].mean()))
         if (levels := codebook.levels.get(name)) is not None:
             counts = np.bincount(old.astype(int), minlength=len(levels) + 1)
             # Good and Turing: new levels are as common as those that training has once.
@@ -200,7 +204,7 @@ def _middle(cells: np.ndarray) -> np.ndarray:
     return np.quantile(cells, [0.1, 0.9], method="inverted_cdf")
 
 
-def _later(old: np.ndarray, new: np.ndarray) -> bool:
+def all_later(old: np.ndarray, new: np.ndarray) -> bool:
     return bool(np.fmin.reduce(new) >= np.fmax.reduce(old))
 
 

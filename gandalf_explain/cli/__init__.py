@@ -16,7 +16,7 @@ from gandalf_explain.core import __version__
 from gandalf_explain.core.errors import GandalfWarning, InputError, printable
 from gandalf_explain.io import atomic
 
-_MISTAKE, _INTERRUPTED = 2, 130
+_MISTAKE, _DRIFTED, _INTERRUPTED = 2, 3, 130
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -242,6 +242,8 @@ def predict(
     table: flags.Table,
     out: flags.File,
     attributions: flags.Attributions = False,
+    reasons: flags.Reasons = None,
+    positive_only: flags.PositiveOnly = False,
     background: flags.Background = None,
     method: flags.Method = "gradient_shap",
     samples: flags.Samples = 64,
@@ -266,6 +268,8 @@ def predict(
         table,
         out,
         attributions=attributions,
+        reasons=reasons,
+        positive_only=positive_only,
         background=background,
         method=method,
         n_samples=samples,
@@ -281,6 +285,45 @@ def predict(
     for note in written.notes:
         print(printable(note), file=sys.stderr)
     print(f"Wrote {written.rows:,} rows to {written.path}")
+
+
+@app.command()
+def drift(
+    model: flags.ModelFile,
+    table: flags.Table,
+    reference: flags.Reference = None,
+    fail_on_drift: flags.FailOnDrift = False,
+    min_size: flags.MinSize = 0.1,
+    out: flags.AnyFile = None,
+    overwrite: flags.Overwrite = False,
+    seed: flags.Seed = 0,
+    sheet: flags.Sheet = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    header_row: flags.HeaderRow = None,
+    date_order: flags.DateOrder = None,
+    missing: flags.Missing = None,
+) -> None:
+    """Say which columns of a later table have moved, and what that does to the predictions."""
+    from gandalf_explain import monitoring
+    from gandalf_explain.io.export import check_destination, write_frames
+
+    if out := out and out.expanduser():
+        check_destination(out, filter(None, (model, table, reference)), overwrite)
+    reading = flags.reading(
+        sheet, separator, decimal, encoding, header_row, date_order, missing=missing
+    )
+    found = monitoring.drift(
+        model, table, reference, min_size=min_size, random_state=seed, **reading
+    )
+    for note in found.notes:
+        print(printable(note), file=sys.stderr)
+    print(printable(found.summary()))
+    if out:
+        write_frames(out, iter([found.frame()]), overwrite)
+    if fail_on_drift and found.drifted:
+        raise typer.Exit(_DRIFTED)
 
 
 @app.command()

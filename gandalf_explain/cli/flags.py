@@ -48,6 +48,22 @@ TruthFile = Annotated[
 Attributions = Annotated[
     bool, _flag(None, "--attributions", None, "Add each column's contribution to each row.")
 ]
+Reasons = Annotated[
+    int | None, _flag(None, "--reasons", "K", "Add each row's K strongest reasons.")
+]
+PositiveOnly = Annotated[
+    bool, _flag(None, "--positive-only", None, "Only reasons that push toward the positive class.")
+]
+Reference = Annotated[
+    Path | None, _flag(None, "--reference", "TABLE", "The training rows; else a stored summary.")
+]
+MinSize = Annotated[
+    float, _flag(None, "--min-size", "SHARE", "The least difference that counts as drift; 0.1.")
+]
+FailOnDrift = Annotated[
+    bool, _flag(None, "--fail-on-drift", None, "Exit with status 3 if any column drifted.")
+]
+AnyFile = Annotated[Path | None, _flag(None, "--out", "FILE", "A .csv or .parquet file to write.")]
 Background = Annotated[
     Path | None,
     _flag(None, "--background", "TABLE", "Training rows to compare with; else a stored summary."),

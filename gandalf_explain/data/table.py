@@ -155,6 +155,12 @@ def iter_chunks(
         raise InputError("The table has no rows of data. Check the export, and --header-row.")
 
 
+def first_rows(path: Path, options: ReadOptions, wanted: Iterable[str] = ()) -> pd.DataFrame:
+    """The start of a file, untyped. The `wanted` columns help to choose a workbook's sheet."""
+    parts = stream_file(path, Reading(options, frozenset(wanted), frozenset()))
+    return as_frame(next(iter(parts), pd.DataFrame()))
+
+
 def _with_carried(typed: pd.DataFrame, raw: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     for name in names:
         if name not in raw:

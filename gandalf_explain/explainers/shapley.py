@@ -29,7 +29,14 @@ from gandalf_explain.core.devices import (
 )
 from gandalf_explain.core.errors import InputError, check_count, listed, unknown_name, warn
 from gandalf_explain.explainers.blocks import Block, RowBlocks, Sample, gather
-from gandalf_explain.model import HasTrees, Predictor, output_units, predict_raw, to_output
+from gandalf_explain.model import (
+    HasTrees,
+    Predictor,
+    exact_raw,
+    output_units,
+    predict_raw,
+    to_output,
+)
 from gandalf_explain.results.attributions import Attributions
 
 # By default a row costs about this many predictions, within these numbers of orders.
@@ -186,11 +193,7 @@ class Game:
         return used_columns(self.predictor)[self.predictor.input_columns]
 
     def _outputs(self, values: Tensor) -> Tensor:
-        """As the model's `predict` gives them, which may be in a higher precision."""
-        exact = getattr(self.predictor, "exact_raw", None)
-        return to_output(
-            exact(values) if exact else predict_raw(self.predictor, values), self.output
-        )
+        return to_output(exact_raw(self.predictor, values), self.output)
 
     @torch.no_grad()
     def _block(self, values: Tensor, _: int, advance: Callable[[int], object]) -> Block:

@@ -169,6 +169,28 @@ def moved_rows(
     return torch.cat(parts, dim=1)
 
 
+def clashing_columns(
+    codebook: Codebook,
+    sample: WeightedSample,
+    row: Tensor,
+    column: int,
+    own: np.ndarray,
+    other: np.ndarray,
+) -> tuple[str, ...]:
+    """The columns in which a `row` is impossible at another level. Masks give the levels' rows."""
+    if not other.any():
+        return ()
+    rows = np.union1d(*(np.flatnonzero(side)[:MAX_ROWS_A_SIDE] for side in (own, other)))
+    cells, at_end = (
+        np.vstack([sample.cells(rows), row.cpu().numpy()]),
+        np.append(other[rows], False),
+    )
+    is_level = np.array(codebook.is_categorical)
+    cells[:, column] = 0
+    impossible = _impossible(_codes(cells, is_level, at_end, by_range=True), at_end)[-1]
+    return tuple(codebook.names[at] for at in np.flatnonzero(impossible))
+
+
 def _has_inner_values(cells: np.ndarray) -> np.ndarray:
     return ((cells > np.fmin.reduce(cells)) & (cells < np.fmax.reduce(cells))).any(axis=0)
 

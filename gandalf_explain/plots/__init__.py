@@ -9,6 +9,7 @@ from gandalf_explain.plots.attributions import attribution_by_value, beeswarm, w
 from gandalf_explain.plots.effects import effect_curve, interaction_ranking, interaction_surface
 from gandalf_explain.plots.faithfulness import morf_lerf, ndcg_curves
 from gandalf_explain.plots.importance import column_tests, correlated_groups, importance_bars
+from gandalf_explain.plots.later_rows import drift_bars, reason_bars, what_if_curves
 from gandalf_explain.plots.scores import (
     calibration_curves,
     confusion_matrix,
@@ -31,6 +32,7 @@ __all__ = [
     "column_tests",
     "confusion_matrix",
     "correlated_groups",
+    "drift_bars",
     "effect_curve",
     "importance_bars",
     "interaction_ranking",
@@ -38,6 +40,7 @@ __all__ = [
     "morf_lerf",
     "ndcg_curves",
     "precision_recall_curves",
+    "reason_bars",
     "residuals",
     "roc_curves",
     "stage_comparison",
@@ -48,4 +51,5 @@ __all__ = [
     "tuning_convergence",
     "tuning_importance",
     "waterfall",
+    "what_if_curves",
 ]

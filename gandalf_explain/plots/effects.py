@@ -259,9 +259,11 @@ def _curves_by_class(effect: Effect) -> dict[str, dict[str, _Curve]]:
 
 
 def _places(axis: Axis) -> np.ndarray:
-    if axis.kind != "date":
-        return axis.points
-    return np.round(axis.points * 86_400).astype("int64").astype("datetime64[s]")
+    return as_dates(axis.points) if axis.kind == "date" else axis.points
+
+
+def as_dates(days: np.ndarray) -> np.ndarray:
+    return np.round(days * 86_400).astype("int64").astype("datetime64[s]")
 
 
 def _observed_text(effect: Effect, value: float) -> str:

@@ -176,6 +176,42 @@ class Effects:
         return "\n".join(f"{effect.column}: {effect.summary}" for effect in self)
 
 
+@dataclass(frozen=True, repr=False)
+class WhatIf:
+    """One row's output as each of its cells in turn takes other values.
+
+    Attributes
+    ----------
+    units : str
+    classes : tuple of str
+        There is one output, or one for each of these.
+    current : ndarray, outputs
+        The output for the row as it is.
+    points : DataFrame of column, kind, value, point, rows, is_own, clashes
+        The values tried, as text and as a number (a date in days since 1970), with the background
+        rows nearest to each. `clashes` names the row's columns whose cells never occur with that
+        level, so that the output there is a guess.
+    outputs : ndarray, points × outputs
+    """
+
+    units: str
+    classes: tuple[str, ...]
+    current: np.ndarray
+    points: pd.DataFrame
+    outputs: np.ndarray
+
+    def frame(self) -> pd.DataFrame:
+        """`points` for each class, with the `output` and its `change` from the row's own."""
+        table = self.points.loc[self.points.index.repeat(len(self.current))].drop(columns="kind")
+        table.insert(1, "class", list(self.classes or (None,)) * len(self.points))
+        table.insert(4, "output", self.outputs.ravel())
+        table.insert(5, "change", (self.outputs - self.current).ravel())
+        return table.reset_index(drop=True)
+
+    def __repr__(self) -> str:
+        return f"<WhatIf of {self.points['column'].nunique():,} columns, in {self.units}>"
+
+
 @dataclass(frozen=True)
 class Surface:
     """What two columns do together beyond the sum of their own effects, in `units`.

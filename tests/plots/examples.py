@@ -7,6 +7,7 @@ import pandas as pd
 
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
 from gandalf_explain.results.checks import ColumnGroup, ColumnGroups, ColumnTests
+from gandalf_explain.results.drift import Drift
 from gandalf_explain.results.effects import (
     Axis,
     Effect,
@@ -14,6 +15,7 @@ from gandalf_explain.results.effects import (
     RowExplanation,
     Surface,
     Waterfall,
+    WhatIf,
 )
 from gandalf_explain.results.faithfulness import (
     AblationCurves,
@@ -243,3 +245,36 @@ def tuning():
         "xgboost": {"max_depth": 0.8, "subsample": 0.2},
     }
     return TuningResult("log_loss", False, trials, shares)
+
+
+def what_if(columns):
+    kinds = np.resize(["numeric", "categorical", "date"], len(columns))
+    points = pd.DataFrame(
+        {
+            "column": np.repeat(columns, 4),
+            "kind": kinds.repeat(4),
+            "value": ["$a$", "_b", "c", "(empty)"] * len(columns),
+            "point": [100.0, 200.0, 400.0, np.nan] * len(columns),
+            "rows": 10,
+            "is_own": [False, True, False, False] * len(columns),
+            "clashes": ["other", "", "", ""] * len(columns),
+        }
+    )
+    outputs = np.tile([-1.0, 0.0, 2.0, 1.0], len(columns))[:, None]
+    return WhatIf("price", (), np.zeros(1), points, outputs)
+
+
+def reasons(columns):
+    cells = {"prediction": 2.5}
+    for rank, name in enumerate(columns, start=1):
+        value = None if rank == 1 else name
+        own = (name, value, (-1) ** rank / rank)
+        cells |= zip((f"reason_{rank}{end}" for end in ("", "_value", "_effect")), own, strict=True)
+    return pd.DataFrame([cells])
+
+
+def drift(columns):
+    sizes = 1 / np.arange(1, len(columns) + 1)
+    tests = pd.DataFrame({"column": columns, "drifted": sizes > 0.3, "size": sizes})
+    tests = tests.assign(p_value=0.5, change="")
+    return Drift(tests, sizes[:, None], np.zeros(1), sizes.sum()[None], "price", (), 50, 50, False)

@@ -1,0 +1,194 @@
+"""Why one row got its prediction: its strongest reasons, and what other values would give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from gandalf_explain.adapters import adapt
+from gandalf_explain.core.devices import derive_seed, plain_torch
+from gandalf_explain.core.errors import InputError, counted, warn
+from gandalf_explain.explainers.probing import WeightedSample, chosen_columns, nearest_points
+from gandalf_explain.explainers.shapley import Game
+from gandalf_explain.explainers.steps import clashing_columns
+from gandalf_explain.io.frames import named_table
+from gandalf_explain.model import (
+    Predictor,
+    exact_raw,
+    in_own_units,
+    output_units,
+    to_output,
+    usual_output,
+)
+from gandalf_explain.results.effects import EMPTY, WhatIf
+
+# Orders for each background row, round by round. A row goes on while its two leaders are within
+# so many standard errors. One order and its reverse overstate those, hence the first number.
+_ROUNDS = ((2, 1.0), (8, 2.0), (32, 0.0))
+_POINTS, _LEVELS, _MAX_ROWS = 21, 100, 100_000
+
+
+def strongest_reasons(
+    predictor: Predictor,
+    values: Tensor,
+    background: Tensor,
+    count: int,
+    positive_only: bool,
+    seed: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The largest Shapley values of each row, in probability or the target's own units.
+
+    Returns rows × reasons twice: each column's position, or -1 where there is none, and its effect
+    or NaN. From three classes up they are those of the predicted class. Every row meets the whole
+    background, so the seed moves only the orders.
+    """
+    predictor = in_own_units(predictor)
+    effects = np.zeros(tuple(values.shape))
+    rows = np.arange(len(values))
+    for at, (orders, margin) in enumerate(_ROUNDS):
+        output = usual_output(predictor.target)
+        game = Game(predictor, background, orders * len(background), derive_seed(seed, at), output)
+        found = game.explain(values[rows])
+        own, errors = found.values, found.standard_errors
+        assert errors is not None
+        if found.classes:
+            predicted = np.arange(len(rows)), slice(None), found.outputs.argmax(axis=1)
+            own, errors = own[predicted], errors[predicted]
+        effects[rows] = own
+        rows = rows[_is_close(own if positive_only else np.abs(own), errors, margin)]
+        if not len(rows):
+            break
+    strengths = effects if positive_only else np.abs(effects)
+    order = np.argsort(-strengths, axis=1, kind="stable")[:, :count]
+    counts = np.take_along_axis(strengths, order, axis=1) > 0
+    chosen = np.take_along_axis(effects, order, axis=1)
+    return np.where(counts, order, -1), np.where(counts, chosen, np.nan)
+
+
+def _is_close(strengths: np.ndarray, errors: np.ndarray, margin: float) -> np.ndarray:
+    """For each row, whether sampling may have put the wrong column first."""
+    rows, first = np.arange(len(strengths)), strengths.argmax(axis=1)
+    gaps = strengths[rows, first, None] - strengths
+    close = gaps < margin * np.hypot(errors, errors[rows, first, None])
+    close[rows, first] = False
+    return np.asarray(close.any(axis=1))
+
+
+@plain_torch()
+def what_if(
+    model: Any,
+    row: Any,
+    background: Any,
+    output: str = "raw",
+    *,
+    columns: str | Sequence[str] | None = None,
+) -> WhatIf:
+    """One row's output as each column varies, while its other cells stay as they are.
+
+    Parameters
+    ----------
+    model
+        A fitted GANDALF, scikit-learn estimator or Pipeline, XGBoost, LightGBM or CatBoost model,
+        a `torch.nn.Module`, or a function from a DataFrame to numbers.
+    row : Series, dict, array or DataFrame of one row
+    background : DataFrame or array
+        Training rows. Their quantiles and levels are the values that are tried.
+    output : {"raw", "probability"}
+        "raw" is the target in its own units, the positive class's log-odds, or centred logits.
+    columns : str or list of str, optional
+        By default every column that the model reads.
+
+    Returns
+    -------
+    WhatIf
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"rooms": [1, 2, 3], "age": [30, 20, 10]})
+    >>> found = ge.what_if(lambda t: 10 * t.rooms - t.age, X.iloc[1], X, columns="rooms")
+    >>> found.frame()[["value", "output", "change", "is_own"]]
+      value  output  change  is_own
+    0     1   -10.0   -10.0   False
+    1     2     0.0     0.0    True
+    2     3    10.0    10.0   False
+    """
+    if background is None or not np.shape(background)[0]:
+        raise InputError("what_if takes the values to try from a background. Pass training rows.")
+    row = _one_row(row, background)
+    adapted = adapt(model, row, background)
+    predictor, own = in_own_units(adapted.predictor), adapted.values(row)
+    units, codebook = output_units(predictor.target, output), predictor.codebook
+    if adapted.caveat and output == "raw":
+        warn(adapted.caveat, stacklevel=2)
+    sample = WeightedSample.draw(adapted.values(background), None, _MAX_ROWS, 0)
+    cells, parts = adapted.frame(row).iloc[0], []
+    for column in chosen_columns(predictor, columns):
+        name = codebook.names[column]
+        tried = _tried(predictor, sample, own[0], column, cell_as_text(cells[name]))
+        parts.append(tried.assign(column=name, position=column))
+    table = pd.concat(parts, ignore_index=True)
+    values = own.repeat(len(table) + 1, 1)
+    values[table.index.tolist(), table["position"].tolist()] = own.new_tensor(
+        table["code"].tolist()
+    )
+    *outputs, current = to_output(exact_raw(predictor, values), output).cpu().numpy()
+    points = table[["column", "kind", "value", "point", "rows", "is_own", "clashes"]]
+    return WhatIf(units, predictor.target.output_classes, current, points, np.array(outputs))
+
+
+def _one_row(row: Any, background: Any) -> Any:
+    if isinstance(row, pd.Series):
+        row = row.to_frame().T.infer_objects()
+    elif np.ndim(row := named_table(row)) == 1:
+        if isinstance(background, pd.DataFrame) and len(row) == background.shape[1]:
+            return pd.DataFrame([list(row)], columns=background.columns)
+        row = row[None] if hasattr(row, "shape") else np.array([row])
+    if (shape := np.shape(row))[:1] != (1,):
+        given = counted(shape[0], "row") if shape else repr(row)
+        raise InputError(f"what_if takes one row, but was given {given}. Pass X.iloc[0] or such.")
+    return row
+
+
+def _tried(
+    predictor: Predictor, sample: WeightedSample, own: Tensor, column: int, own_text: str | None
+) -> pd.DataFrame:
+    """The values to try in one column, in order, with the row's own among them."""
+    axis, codes, cells = sample.axis(predictor.codebook, column, _POINTS, _LEVELS)
+    labels, cell = list(axis.labels), float(own[column])
+    if not np.isnan(cell) and cell not in codes:
+        at = int(np.searchsorted(codes, cell))
+        codes = np.insert(codes, at, cell)
+        labels.insert(at, str(own_text))
+    nearest = np.where(np.isnan(cells), len(codes), nearest_points(axis.kind, codes, cells))
+    is_level = axis.kind == "categorical" or len(codes) <= 2
+    if np.isnan(cell) or np.isnan(cells).any():
+        codes, labels = np.append(codes, np.nan), [*labels, EMPTY]
+    is_own = np.isnan(codes) if np.isnan(cell) else codes == cell
+    home = nearest == is_own.argmax()
+    clashes = [
+        clashing_columns(predictor.codebook, sample, own, column, home, nearest == at)
+        if is_level and not is_own[at]
+        else ()
+        for at in range(len(codes))
+    ]
+    table = {
+        "kind": "categorical" if is_level else axis.kind,
+        "code": codes,
+        "value": labels,
+        "point": np.nan if axis.kind == "categorical" else codes,
+        "rows": np.bincount(nearest + 1, minlength=len(codes) + 1)[1:],
+        "is_own": is_own,
+        "clashes": [", ".join(names) for names in clashes],
+    }
+    return pd.DataFrame(table)
+
+
+def cell_as_text(cell: Any) -> str | None:
+    """A typed cell in full, as its user would write it; None if it is empty."""
+    if pd.isna(cell):
+        return None
+    if isinstance(cell, pd.Timestamp):
+        return str(cell).removesuffix(" 00:00:00")
+    return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)

@@ -1,0 +1,280 @@
+"""Whether a later table has drifted from the training rows, and what that does to predictions."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gandalf_explain.adapters import adapt
+from gandalf_explain.adapters.later_tables import LaterTable, open_model, read_options_of, take_rows
+from gandalf_explain.checks.drift import (
+    MAX_ROWS,
+    MIN_DISTANCE,
+    MIN_ROWS,
+    Shift,
+    TwoSamples,
+    all_later,
+    clear_shifts,
+)
+from gandalf_explain.core.devices import Seed, chunk_rows, plain_torch, resolve_seed
+from gandalf_explain.core.errors import InputError, counted
+from gandalf_explain.core.progress import counting, track
+from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.profile import QUANTILES, ColumnProfile
+from gandalf_explain.model import Predictor, in_own_units, output_units, to_output, usual_output
+from gandalf_explain.results.drift import Drift
+
+_SLICE_CELLS = 2**21
+# The rows whose predictions are compared have about this many cells, but are at least so many.
+_EXPLAINED_CELLS, _MIN_EXPLAINED = 500_000, 1_000
+_MAX_REBUILT_ROWS = 200_000
+
+
+@plain_torch()
+def drift(
+    model: Any,
+    new: Any,
+    reference: Any = None,
+    *,
+    min_size: float = MIN_DISTANCE,
+    random_state: Seed = 0,
+    **read_options: Any,
+) -> Drift:
+    """Compare a later table with the training rows, column by column. No target is needed.
+
+    Where the rows are independent and nothing has changed, at most 1 run in 100 names any column.
+
+    Parameters
+    ----------
+    model : model or path
+        Any model that `shapley` takes, a report folder, or a model file of ours, XGBoost, LightGBM
+        or CatBoost.
+    new : DataFrame, array or path
+        The later rows. A file may be of any length; 10,000 of its rows are drawn.
+    reference : DataFrame, array or path, optional
+        The training rows. Our own models store a summary of them, which serves by default.
+    min_size : float, default 0.1
+        The least share of the rows by which a column must differ to count as drifted.
+    random_state : int
+    **read_options
+        The options of `read_table`.
+
+    Returns
+    -------
+    Drift
+
+    Examples
+    --------
+    >>> old = pd.DataFrame({"a": np.arange(200.0), "b": np.arange(200.0) % 7})
+    >>> found = ge.drift(lambda t: 2 * t.a + t.b, old.assign(a=old.a + 50), reference=old)
+    >>> found.drifted, round(found.frame()["effect"].sum())
+    (('a',), 100)
+    """
+    if not isinstance(min_size, numbers.Real) or not 0 <= min_size <= 1:
+        raise InputError(f"The least size is {min_size!r}. Give a share from 0 to 1, such as 0.1.")
+    model, rng = open_model(model), np.random.default_rng(resolve_seed(random_state))
+    source = LaterTable(model, new, reference, read_options_of(read_options))
+    if reference is None and not (source.predictor and source.predictor.codebook.profile):
+        raise InputError(
+            "This model stores nothing about its training rows. Pass them with --reference."
+        )
+    cells, rows = _sampled(source, rng)
+    known = None if reference is None else _some(source.known, rng)
+    if source.predictor is not None:
+        predictor, read = source.predictor, source.codebook.values
+    else:
+        adapted = adapt(model, cells, known)
+        predictor, read = adapted.predictor, adapted.values
+    codebook, after = predictor.codebook, read(cells).cpu().numpy()
+    if known is None:
+        assert codebook.profile is not None
+        before, reference_rows = None, codebook.profile.rows
+    else:
+        before, reference_rows = read(known).cpu().numpy(), len(source.known)
+    if (least := min(rows, reference_rows)) < MIN_ROWS:
+        raise InputError(
+            f"The {'table' if least == rows else 'reference'} has {counted(least, 'row')}, too few "
+            f"to tell drift from chance. Give at least {MIN_ROWS}, or better some hundreds."
+        )
+    tests = _tests(codebook, before, after, min_size)
+    most = int(np.clip(_EXPLAINED_CELLS // len(tests), _MIN_EXPLAINED, MAX_ROWS))
+    after = after[rng.permutation(len(after))[:most]]
+    if before is None:
+        before = _moved_back(codebook, after, set(tests["column"][tests["drifted"]]), rng)
+    else:
+        before = before[rng.permutation(len(before))[:most]]
+    if max(rows, 0 if known is None else reference_rows) > most:
+        source.notes.append(f"The mean predictions are those of {most:,} rows drawn at random.")
+    predictor = in_own_units(predictor)
+    effects, *means = _split_change(predictor, before, after, rng)
+    return Drift(
+        tests,
+        effects[[column.used for column in codebook.schema.columns]],
+        means[0],
+        means[1],
+        output_units(predictor.target, usual_output(predictor.target)),
+        predictor.target.output_classes,
+        rows,
+        reference_rows,
+        known is None,
+        tuple(source.notes),
+    )
+
+
+def _some(table: Any, rng: np.random.Generator) -> Any:
+    return (
+        take_rows(table, rng.permutation(len(table))[:MAX_ROWS]) if len(table) > MAX_ROWS else table
+    )
+
+
+def _sampled(source: LaterTable, rng: np.random.Generator) -> tuple[Any, int]:
+    """A random sample of the table, drawn in one pass, and the number of all its rows."""
+    held: list[Any] = []
+    keys, rows = np.empty(0), 0
+    with counting("Reading rows", None) as advance:
+        for cells, _ in source.slices(max(1, _SLICE_CELLS // len(source.schema.names))):
+            join: Callable[..., Any] = np.vstack if isinstance(cells, np.ndarray) else pd.concat
+            keys = np.append(keys, rng.random(len(cells)))
+            chosen = np.sort(keys.argsort()[:MAX_ROWS])
+            held, keys = [take_rows(join([*held, cells]), chosen)], keys[chosen]
+            rows += len(cells)
+            advance(len(cells))
+    return held[0], rows
+
+
+def _tests(
+    codebook: Codebook, before: np.ndarray | None, after: np.ndarray, min_size: float
+) -> pd.DataFrame:
+    shifts: dict[str, list[Shift]] = {}
+    for at, column in enumerate(codebook.schema.columns):
+        if not column.used:
+            continue
+        new = _coarse(after[:, at])
+        if before is None:
+            assert codebook.profile is not None
+            old = _likest(codebook.profile.columns[column.name], codebook.profile.rows, new)
+        else:
+            old = _coarse(before[:, at])
+        if column.kind == "date" and all_later(old, new):
+            shifts[column.name] = [Shift(column.name, 0.0, 1.0, "all later, as expected")]
+        else:
+            pair = TwoSamples(len(new), min(len(old), MAX_ROWS))
+            shifts[column.name] = pair.of_column(codebook, column.name, old, new)
+    every = [shift for own in shifts.values() for shift in own]
+    clear, records = set(clear_shifts(every, min_size)), []
+    for name, own in shifts.items():
+        lead = max(own, key=lambda shift: (shift in clear, shift.distance))
+        p_value = min(1.0, lead.p_value * len(every))
+        records.append((name, lead in clear, lead.distance, p_value, lead.words))
+    return pd.DataFrame(records, columns=["column", "drifted", "size", "p_value", "change"])
+
+
+def _coarse(cells: Any) -> np.ndarray:
+    """Many rows can share a value, and all would seem to move if one table held it in float32."""
+    mantissas, exponents = np.frexp(cells)
+    return np.asarray(np.ldexp(mantissas.astype(np.float32).astype(np.float64), exponents))
+
+
+def _likest(profile: ColumnProfile, rows: int, new: np.ndarray) -> np.ndarray:
+    """Training cells that fit the profile, and are otherwise as like the new ones as can be.
+
+    Between the stored quantiles nothing is known, so nothing there may count as drift.
+    """
+    rows = min(rows, _MAX_REBUILT_ROWS)
+    gaps = np.full(round(rows * profile.missing), np.nan)
+    if not profile.quantiles:
+        counts = np.round(np.array(profile.shares) * rows).astype(int)
+        return np.append(np.repeat(np.arange(len(counts)), counts), gaps)
+    ranks = (np.arange(rows - len(gaps)) + 0.5) / (rows - len(gaps))
+    known = new[~np.isnan(new)]
+    cells = np.quantile(known, ranks, method="inverted_cdf") if len(known) else ranks
+    return np.append(_within_bins(profile, ranks, cells), gaps)
+
+
+def _within_bins(profile: ColumnProfile, ranks: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    edges, above = _coarse(profile.quantiles), np.searchsorted(QUANTILES, ranks)
+    return np.asarray(cells.clip(edges[above - 1], edges[above]))
+
+
+def _moved_back(
+    codebook: Codebook, after: np.ndarray, drifted: set[str], rng: np.random.Generator
+) -> np.ndarray:
+    """The later rows, with each column spread as in training. Each cell keeps its rank or level."""
+    assert codebook.profile is not None
+    before = after.copy()
+    for name, profile in codebook.profile.columns.items():
+        cells = before[:, codebook.names.index(name)]
+        is_level = name in codebook.levels
+        shares = np.array([*(profile.shares if is_level else [1 - profile.missing]), 0.0])
+        states = np.where(np.isnan(cells), len(shares), cells if is_level else 0).astype(int)
+        states = _reassigned(states, np.append(shares, profile.missing), rng)
+        present = states < len(shares)
+        cells[~present] = np.nan
+        if present.any():
+            known = cells[present]
+            cells[present] = (
+                states[present] if is_level else _respread(profile, known, name in drifted, rng)
+            )
+    return before
+
+
+def _reassigned(states: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The states in the given shares, with as few of them changed as that allows."""
+    ends = np.round(shares.cumsum() / shares.sum() * len(states)).astype(int)
+    wanted = np.diff(ends, prepend=0)
+    surplus = pd.Series(states).groupby(states).cumcount().to_numpy() >= wanted[states]
+    lacking = wanted - np.bincount(states[~surplus], minlength=len(wanted))
+    states = states.copy()
+    states[surplus] = rng.permutation(np.repeat(np.arange(len(wanted)), lacking))
+    return states
+
+
+def _respread(
+    profile: ColumnProfile, cells: np.ndarray, drifted: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """Numbers at the training quantile of their rank. Empty cells get a rank at random."""
+    gaps, ranks = np.isnan(cells), rng.uniform(1e-9, 1, len(cells))
+    ranks[~gaps] = (cells[~gaps].argsort(kind="stable").argsort() + 0.5) / max((~gaps).sum(), 1)
+    # The extremes may be wild, so the outer hundredths stay at their inner ends.
+    spread = np.interp(ranks, QUANTILES[1:-1], profile.quantiles[1:-1])
+    if not np.any(np.array(profile.quantiles) % 1):
+        spread = spread.round()
+    return spread if drifted else np.where(gaps, spread, _within_bins(profile, ranks, cells))
+
+
+@torch.no_grad()
+def _split_change(
+    predictor: Predictor, before: np.ndarray, after: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's mean Shapley value, and the mean prediction before and after.
+
+    Rows are paired so that every row of each table counts alike, and each pair is walked in one
+    order and its reverse. So the columns' parts add up exactly to the change of the mean.
+    """
+    cuts = np.union1d(
+        np.arange(len(before) + 1) * len(after), np.arange(len(after) + 1) * len(before)
+    )
+    device, output = predictor.device, usual_output(predictor.target)
+    weights = torch.tensor(np.diff(cuts) / cuts[-1], device=device)
+    old, new = (
+        predictor.encode(torch.tensor(cells[cuts[:-1] // len(other)], device=device))
+        for cells, other in ((before, after), (after, before))
+    )
+    read, owners = predictor.input_columns.unique(return_inverse=True)
+    orders = torch.tensor(rng.random((len(old), len(read))).argsort(axis=1), device=device)
+    effects = weights.new_zeros(before.shape[1], predictor.target.n_outputs)
+    ends = weights.new_zeros(2, predictor.target.n_outputs)
+    size = chunk_rows(device, 16 * (len(read) + 1) * (old.shape[1] + effects.shape[1]), 8)
+    for part in track(torch.arange(len(old), device=device).split(size), "Effects on predictions"):
+        for order in (orders[part], orders[part].flip(1)):
+            sizes = torch.arange(len(read) + 1, device=device)[:, None, None]
+            mixed = torch.where(order.argsort(dim=1)[:, owners] < sizes, new[part], old[part])
+            worths: Tensor = to_output(predictor.raw(mixed.flatten(0, 1)), output)
+            worths = worths.unflatten(0, (len(sizes), -1)) * weights[part, None] / 2
+            effects.index_add_(0, read[order.T].flatten(), worths.diff(dim=0).flatten(0, 1))
+            ends += worths[[0, -1]].sum(dim=1)
+    return effects.cpu().numpy(), ends[0].cpu().numpy(), ends[1].cpu().numpy()
