@@ -374,7 +374,7 @@ def _reason_columns(cells: pd.DataFrame, columns: np.ndarray, effects: np.ndarra
 
 def _on(predictor: Any, device: torch.device) -> Predictor:
     """The model on a device, if it is ours to move."""
-    moved: Predictor = predictor.to(device) if isinstance(predictor, HasGradients) else predictor
+    moved: Predictor = predictor.to(device) if hasattr(predictor, "network") else predictor
     return moved
 
 

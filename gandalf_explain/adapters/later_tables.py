@@ -12,7 +12,7 @@ import pandas as pd
 
 from gandalf_explain.adapters import NotFitted, adapter_for, read_model_file
 from gandalf_explain.adapters.gandalf import GandalfAdapter
-from gandalf_explain.core.errors import InputError, unknown_name
+from gandalf_explain.core.errors import InputError, listed, unknown_name
 from gandalf_explain.data.inference import named_as_id
 from gandalf_explain.data.missing import MissingValues
 from gandalf_explain.data.schema import Schema, infer_schema
@@ -79,6 +79,13 @@ class LaterTable:
                 adapter.columns(list(heads[0]))
             shared = [name for name in heads[-1] if name in heads[0]]
             columns = adapter.columns(list(heads[-1]) if adapter.features else shared, [spare])
+            if not adapter.features and (odd := [n for h in heads for n in h if n not in shared]):
+                self.notes.append(f"Not in both tables, so not given to the model: {listed(odd)}.")
+            if not columns:
+                raise InputError(
+                    f"The table has {listed(heads[-1])}, and the training rows {listed(heads[0])}. "
+                    "Give both the model's columns, under the same names."
+                )
             self._type_like(sources, columns, adapter.coded(columns))
         self.known = self._whole(known) if known is not None else None
 

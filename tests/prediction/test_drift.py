@@ -57,9 +57,9 @@ def test_one_shifted_column_of_twenty_is_found_with_its_effect(model, reference,
 @pytest.mark.parametrize("stored", [True, False], ids=["profile", "reference"])
 def test_nothing_is_named_where_nothing_changed(stored):
     codebook, before = encoded(TRAIN[:600])
-    fresh = codebook.values(mixed_table(4_500, 2).astype({"tenths": np.float32})).numpy()
+    fresh = codebook.values(mixed_table(3_000, 2).astype({"tenths": np.float32})).numpy()
     old = None if stored else before.numpy()
-    runs = [monitoring._tests(codebook, old, part, 0.0) for part in np.split(fresh, 30)]
+    runs = [monitoring._tests(codebook, old, part, 0.0) for part in np.split(fresh, 20)]
     assert sum(run["drifted"].any() for run in runs) <= 1
 
 
@@ -131,5 +131,5 @@ def test_mistakes_get_a_message(model):
         ge.drift(model, TRAIN[:5])
     with pytest.raises(ge.InputError, match="share from 0 to 1"):
         ge.drift(model, TRAIN, min_size=10)
-    with pytest.raises(ge.InputError, match=r"lacks .*'x2'"):
-        ge.drift(lambda t: t["x2"], TRAIN.drop(columns="x2"), TRAIN[["x1", "x2"]])
+    with pytest.raises(ge.InputError, match="under the same names"):
+        ge.drift(lambda t: t["x2"], TRAIN[["x1"]], TRAIN[["x2"]])

@@ -128,6 +128,7 @@ def test_mistakes_get_a_message(models, table, tmp_path, options, message):
         ge.predict(models["binary"], table, tmp_path / "out.csv", **options)
 
 
+@pytest.mark.filterwarnings("ignore:The table differs")
 def test_what_if_gives_the_models_own_predictions(models, table):
     model, row = models["binary"], table.iloc[3]
     found = ge.what_if(model, row, table, "probability").frame()
