@@ -78,14 +78,14 @@ class LaterTable:
             if adapter.features is not None:
                 adapter.columns(list(heads[0]))
             shared = [name for name in heads[-1] if name in heads[0]]
-            columns = adapter.columns(list(heads[-1]) if adapter.features else shared, [spare])
             if not adapter.features and (odd := [n for h in heads for n in h if n not in shared]):
                 self.notes.append(f"Not in both tables, so not given to the model: {listed(odd)}.")
-            if not columns:
+            if not shared:
                 raise InputError(
                     f"The table has {listed(heads[-1])}, and the training rows {listed(heads[0])}. "
                     "Give both the model's columns, under the same names."
                 )
+            columns = adapter.columns(list(heads[-1]) if adapter.features else shared, [spare])
             self._type_like(sources, columns, adapter.coded(columns))
         self.known = self._whole(known) if known is not None else None
 
