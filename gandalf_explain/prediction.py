@@ -293,7 +293,7 @@ def predict(
     with closing(_frames(source, scorer, work, names, scheduler)) as frames:
         write_frames(out, frames, overwrite)
     for note in source.departures.notes() if source.departures else ():
-        warn(note, stacklevel=2)
+        warn(note)
     return PredictionFile(out, source.rows, tuple(names), tuple(notes))
 
 

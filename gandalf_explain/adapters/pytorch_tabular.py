@@ -1,7 +1,6 @@
 """Taking over a GANDALF that pytorch_tabular trained. That library is read, never imported."""
 
 import copy
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gandalf_explain.core.devices import plain_torch, resolve_device
-from gandalf_explain.core.errors import GandalfWarning, InputError, listed
+from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.columns import convert
 from gandalf_explain.data.schema import Column, Schema
@@ -187,7 +186,7 @@ def _made_up_values(encoder: Encoder) -> Tensor:
         "The model was saved without its training rows, so its default background is only a "
         "guess. Pass background= to the attribution methods."
     )
-    warnings.warn(message, GandalfWarning, stacklevel=4)
+    warn(message)
     rng = np.random.default_rng(0)
     numbers = rng.normal(encoder.centre, encoder.spread, (_MADE_UP_ROWS, encoder.n_numbers))
     counts = encoder.n_levels.clamp_min(1).numpy()

@@ -302,7 +302,7 @@ def at_best_round(booster: xgboost.Booster, tell: bool) -> xgboost.Booster:
             f"The baseline is explained at its best round, {int(best) + 1} of {rounds}, as "
             f"predict(iteration_range=(0, {int(best) + 1})) uses it. To keep all, pass booster[:]."
         )
-        warn(message, stacklevel=3)
+        warn(message)
     return booster[: int(best) + 1]
 
 
@@ -377,4 +377,4 @@ def _check_scales(adopted: AdoptedXGBoost, trees: list[dict[str, Any]], values: 
             f"All the baseline's splits on {listed(names)} lie outside the table's values. If it "
             "was trained on scaled, recoded or reordered columns, pass that table."
         )
-        warn(message, stacklevel=3)
+        warn(message)

@@ -6,6 +6,9 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 _kept_warnings: ContextVar[list[str] | None] = ContextVar("kept_warnings", default=None)
@@ -19,11 +22,13 @@ class GandalfWarning(UserWarning):
     """Something the user should know about a run that still went ahead."""
 
 
-def warn(message: str, stacklevel: int = 1) -> None:
-    """Issue a `GandalfWarning` that a report in the making also keeps."""
+def warn(message: str) -> None:
+    """Issue a `GandalfWarning` at the user's own line. A report in the making also keeps it."""
     if (kept := _kept_warnings.get()) is not None:
         kept.append(message)
-    warnings.warn(message, GandalfWarning, stacklevel=stacklevel + 1)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    ours = takewhile(lambda name: name.startswith(("gandalf_explain.", "contextlib")), modules)
+    warnings.warn(message, GandalfWarning, stacklevel=len(list(ours)) + 1)
 
 
 @contextmanager

@@ -104,7 +104,7 @@ class Codebook:
         typed = self.typed(table)
         values = self.encode(typed)
         for note in self.departures(values, typed).notes() if warn else ():
-            errors.warn(note, stacklevel=3)
+            errors.warn(note)
         return values.to(device)
 
     def encode(self, typed: pd.DataFrame) -> Tensor:

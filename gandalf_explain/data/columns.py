@@ -154,4 +154,4 @@ def _report_strays(cells: Cells, unread: np.ndarray, column: Column, what: str) 
     familiar = column.has_strays and strays.sum() <= FEW_WORDS
     if count >= _MIN_STRAYS_TO_REFUSE and 2 * count > rows and not familiar:
         raise InputError(f"{cause} Check that it is the column that the model was fitted on.")
-    warn(f"{cause} They count as missing.", stacklevel=2)
+    warn(f"{cause} They count as missing.")

@@ -99,7 +99,7 @@ def effects(
     predictor, values = adapted.predictor, adapted.values(X)
     output_units(predictor.target, output)
     if adapted.caveat and output == "raw":
-        warn(adapted.caveat, stacklevel=2)
+        warn(adapted.caveat)
     chosen = chosen_columns(predictor, columns)
     if not len(values):
         raise InputError("The table has no rows. Pass rows like those that the model is used on.")

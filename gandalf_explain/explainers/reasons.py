@@ -121,7 +121,7 @@ def what_if(
     predictor, own = in_own_units(adapted.predictor), adapted.values(row)
     units, codebook = output_units(predictor.target, output), predictor.codebook
     if adapted.caveat and output == "raw":
-        warn(adapted.caveat, stacklevel=2)
+        warn(adapted.caveat)
     sample = WeightedSample.draw(adapted.values(background), None, _MAX_ROWS, 0)
     cells, parts = adapted.frame(row).iloc[0], []
     for column in chosen_columns(predictor, columns):

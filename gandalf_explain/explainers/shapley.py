@@ -114,9 +114,9 @@ def shapley(
             f"All {len(game.background):,} background rows are used for every row, which is slow. "
             "A sample such as background.sample(200) gives nearly the same values."
         )
-        warn(message, stacklevel=2)
+        warn(message)
     if adapted.caveat and output == "raw":
-        warn(adapted.caveat, stacklevel=2)
+        warn(adapted.caveat)
     return game.explain(adapted.values(X), data)
 
 

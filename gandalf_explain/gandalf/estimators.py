@@ -551,7 +551,7 @@ def usable_schema(
             f"Set aside as identifiers or free text: {listed(aside)}. "
             f"To use one, pass columns={{{aside[0]!r}: 'keep'}}."
         )
-        warn(message, stacklevel=4)
+        warn(message)
     if not schema.used:
         raise InputError(
             f"None of the columns ({listed(schema.names)}) can be used: each is constant, empty, "

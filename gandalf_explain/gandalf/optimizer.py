@@ -104,6 +104,6 @@ class CUDAGraphStep:
                     self._step()
         except RuntimeError as error:
             message = f"Training goes on without a CUDA graph, and so more slowly: {error}"
-            warn(message, stacklevel=2)
+            warn(message)
             return self._step
         return graph.replay

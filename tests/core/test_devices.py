@@ -75,6 +75,8 @@ def estimators_work(folder):
         ge.gradient_shap(model, X[:5], X, random_state=0).values,
         ge.deep_lift(model, X[:5], X[:3], engine="captum").values,
         ge.shapley(model, X[:5], X[:3]).values,
+        ge.effects(model, X, ["a"]).frame()["effect"].to_numpy(),
+        ge.stage_curves(model).shares,
         ge.stage_split(model, X[:5], X[:3]).values,
         ge.ablation_curves(model, X, Y, [3, 2, 1], n_random=2, random_state=0).morf,
         ge.ndcg_at_k([3, 2, 1], [1, 2, 3], 2),
@@ -150,8 +152,11 @@ def card_without_kernels(monkeypatch):
 
 
 def test_auto_takes_the_cpu_beside_a_card_without_kernels_and_says_so(card_without_kernels):
-    with pytest.warns(ge.GandalfWarning, match=r"no kernel image is available\), so the CPU"):
+    with pytest.warns(
+        ge.GandalfWarning, match=r"no kernel image is available\), so the CPU"
+    ) as told:
         assert ge.GandalfClassifier(**TINY).fit(X, Y).network_inputs(X).is_cpu
+    assert {each.filename for each in told if each.category is ge.GandalfWarning} == {__file__}
     with pytest.raises(ge.InputError, match=r"no kernel image.*--device cpu"):
         ge.GandalfClassifier(**TINY, device="cuda").fit(X, Y)
 
