@@ -25,7 +25,7 @@ from gandalf_explain.adapters.later_tables import (
     take_rows,
 )
 from gandalf_explain.core import cluster, progress
-from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, resolve_seed
+from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, resolve_seed, row_hashes
 from gandalf_explain.core.errors import InputError, check_count, unknown_name, warn
 from gandalf_explain.data.target import in_order
 from gandalf_explain.evaluation.column_space import representative_rows
@@ -134,15 +134,30 @@ class Scorer:
 
 @dataclass(frozen=True)
 class _AdaptingScorer:
-    """For another library's model, whose predictor knows only the cells that it was made for."""
+    """For another library's model, whose predictor knows only the cells that it was made for.
+
+    `values` are the `background`'s as `scorer` holds them. A chunk may order the levels otherwise.
+    """
 
     scorer: Scorer
     model: Any
     background: Any
+    values: Tensor | None
 
     def __call__(self, cells: Any) -> list[np.ndarray]:
         adapted = adapt(self.model, cells, self.background)
-        return replace(self.scorer, predictor=adapted.predictor)(adapted.values(cells))
+        scorer = replace(self.scorer, predictor=adapted.predictor)
+        if self.values is not None:
+            anew = adapted.values(self.background)
+            places = {key: at for at, key in enumerate(row_hashes(self.values.T).tolist())}
+
+            def renewed(part: Any) -> Any:
+                keys = row_hashes(part.background.T).tolist()
+                return replace(part, background=anew[[places[key] for key in keys]])
+
+            method, reasons = (part and renewed(part) for part in (scorer.method, scorer.reasons))
+            scorer = replace(scorer, method=method, reasons=reasons)
+        return scorer(adapted.values(cells))
 
 
 @dataclass(frozen=True)
@@ -289,7 +304,7 @@ def predict(
     device = device or (model.device if isinstance(predictor, HasGradients) else "cpu")
     scorer = Scorer(predictor, _labels(model, predictor), explainer, wanted, device)
     names = distinct_names([*source.kept_names, *scorer.names])
-    work = scorer if source.table.predictor else _AdaptingScorer(scorer, model, known)
+    work = scorer if source.table.predictor else _AdaptingScorer(scorer, model, known, rows)
     with closing(_frames(source, scorer, work, names, scheduler)) as frames:
         write_frames(out, frames, overwrite)
     for note in source.departures.notes() if source.departures else ():

@@ -102,6 +102,14 @@ def test_a_pipeline_reads_a_file_in_the_types_of_its_background(reasons, tmp_pat
     assert "new" in found.filter(like="_value").iloc[0].tolist()
 
 
+def test_levels_in_another_order_than_the_backgrounds_keep_their_meaning(reasons):
+    background = pd.DataFrame({"plan": pd.Categorical(["a", "a", "a", "b"])})
+    rows = pd.DataFrame({"plan": pd.Categorical(["b"], ["b", "a"])})
+    options = {"background": background, "attributions": True, "method": "shapley"}
+    found = reasons(lambda t: 4.0 * (t["plan"] == "b"), rows, 1, **options)
+    assert found.loc[0, ["reason_1_effect", "attribution_plan"]].tolist() == pytest.approx([3, 3])
+
+
 def test_the_command_gives_reasons_for_another_librarys_file(table, tmp_path):
     X = table.drop(columns="id").astype({"colour": "category"})
     model = xgboost.XGBClassifier(n_estimators=5, max_depth=2, enable_categorical=True)
