@@ -152,11 +152,12 @@ class _AdaptingScorer:
             places = {key: at for at, key in enumerate(row_hashes(self.values.T).tolist())}
 
             def renewed(part: Any) -> Any:
+                if part is None:
+                    return None
                 keys = row_hashes(part.background.T).tolist()
                 return replace(part, background=anew[[places[key] for key in keys]])
 
-            method, reasons = (part and renewed(part) for part in (scorer.method, scorer.reasons))
-            scorer = replace(scorer, method=method, reasons=reasons)
+            scorer = replace(scorer, method=renewed(scorer.method), reasons=renewed(scorer.reasons))
         return scorer(adapted.values(cells))
 
 
