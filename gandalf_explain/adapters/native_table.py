@@ -18,6 +18,7 @@ from torch import Tensor
 from gandalf_explain.core.errors import InputError, listed
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.columns import Column, Kind, convert
+from gandalf_explain.data.levels import natural_order
 from gandalf_explain.data.schema import Schema, infer_schema
 from gandalf_explain.io.frames import as_frame, distinct_names
 
@@ -53,19 +54,25 @@ class NativeTable:
 
     kinds: dict[str, Kind]
     levels: dict[str, pd.Index]
+    ordered: Collection[str] = ()
 
     @classmethod
     def fit(cls, cells: pd.DataFrame, known: int, coded: Collection[str]) -> "NativeTable":
         """The first `known` rows are the background. Numbers in `coded` columns are levels."""
         kinds = {name: _kind(column, name in coded) for name, column in cells.items()}
         names = [name for name, kind in kinds.items() if kind == "categorical"]
-        return cls(kinds, {name: _levels(cells[name].iloc[:known]) for name in names})
+        levels = {name: _levels(cells[name].iloc[:known]) for name in names}
+        ordered = [n for n in names if _is_ordered(cells[n]) or _implied_order(levels[n])]
+        return cls(kinds, levels, ordered)
 
     @cached_property
     def codebook(self) -> Codebook:
         """The columns' names and kinds. Values come from `values`, not from this."""
-        columns = tuple(Column(name, kind) for name, kind in self.kinds.items())
         labels = {name: tuple(distinct_names(levels)) for name, levels in self.levels.items()}
+        columns = tuple(
+            Column(name, kind, order=labels[name] if name in self.ordered else ())
+            for name, kind in self.kinds.items()
+        )
         return Codebook(Schema(columns), labels)
 
     def frame(self, table: Any) -> pd.DataFrame:
@@ -100,12 +107,23 @@ def _kind(cells: pd.Series, coded: bool) -> Kind:
 
 
 def _levels(cells: pd.Series) -> pd.Index:
-    """In a category's own order, and otherwise sorted, with numbers before the rest."""
+    """In the order that a category has or their names imply, or else with numbers first."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        return cells.cat.remove_unused_categories().cat.categories.astype(object)
-    distinct = cells.dropna().drop_duplicates().tolist()
-    distinct.sort(key=lambda cell: (0, cell) if isinstance(cell, int | float) else (1, str(cell)))
+        distinct = cells.cat.remove_unused_categories().cat.categories.tolist()
+    else:
+        distinct = cells.dropna().drop_duplicates().tolist()
+        distinct.sort(key=lambda c: (0, c) if isinstance(c, int | float) else (1, str(c)))
+    if not _is_ordered(cells):
+        distinct = list(_implied_order(distinct)) or distinct
     return pd.Index(distinct, dtype=object, tupleize_cols=False)
+
+
+def _is_ordered(cells: pd.Series) -> bool:
+    return bool(getattr(cells.dtype, "ordered", False))
+
+
+def _implied_order(levels: Collection[Any]) -> tuple[str, ...]:
+    return natural_order(list(levels)) if all(isinstance(each, str) for each in levels) else ()
 
 
 def _codes(cells: pd.Series, levels: pd.Index) -> np.ndarray:

@@ -36,6 +36,8 @@ class MissingValues:
         """From a code, a mapping from columns to a code or several, or a list of either."""
         if isinstance(given, cls):
             return given
+        if isinstance(given, pd.Series) and given.index.inferred_type == "string":
+            given = given.to_dict()
         everywhere: list[str] = []
         by_column: list[tuple[str, str]] = []
         for entry in _several(given):

@@ -84,7 +84,7 @@ def read_table(
     known = [field.name for field in fields(ReadOptions)]
     if unknown := sorted(options.keys() - known):
         raise unknown_name("option", unknown[0], known)
-    table = load_table(path, ReadOptions(**options), kinds)
+    table = load_table(path, ReadOptions(**options), None if kinds is None else dict(kinds))
     about_columns = [f"{c.name}: {c.note}" for c in table.schema.columns if c.note]
     frame = without_zones(table.frame, only="UTC")
     frame.attrs["notes"] = (*table.notes, *about_columns)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import safetensors
 import safetensors.torch
 import torch
@@ -91,12 +92,14 @@ def plain_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
     parameters = {name: _plain(value) for name, value in given.items()}
     if not isinstance(parameters["random_state"], int):
         parameters["random_state"] = None
-    if isinstance(weights := given.get("class_weight"), Mapping):
+    if isinstance(weights := given.get("class_weight"), Mapping | pd.Series):
         parameters["class_weight"] = [_plain(pair) for pair in weights.items()]
     return parameters | {"device": str(given["device"])}
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, pd.Series) and value.index.inferred_type == "string":
+        value = value.to_dict()
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if is_list_like(value):

@@ -171,6 +171,14 @@ def test_other_names_imply_no_order(levels):
     assert codebook_of(a=levels.split("|") * 3).schema["a"].order == ()
 
 
+def test_levels_have_their_order_for_a_model_of_the_users_too():
+    table = pd.DataFrame({"size": ["high", "low", "medium"] * 20, "a": NORMAL[:60]})
+    for each in (table, table.astype({"size": "category"})):
+        effect = ge.effects(lambda rows: 3.0 * (rows["size"] == "low"), each)["size"]
+        assert (effect.axis.labels, effect.axis.ordered) == (("low", "medium", "high"), True)
+        np.testing.assert_allclose(*effect.values.values(), [[2], [-1], [-1]])
+
+
 def test_a_declared_order_wins_over_the_names():
     order = ["Sun", "Mon", "Sat"]
     assert codebook_of(a=pd.Categorical(order * 3, order, ordered=True)).levels["a"] == tuple(order)

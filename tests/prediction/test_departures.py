@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,16 @@ def test_a_model_without_a_profile_checks_what_its_background_shows(model, chang
     assert f"{next(iter(columns))!r}" in said(estimated.values, LATER.assign(**columns), warn=True)
 
 
+def test_a_model_file_of_format_1_notices_other_units():
+    folder = Path(__file__).parents[1] / "release"
+    model, table = (
+        ge.load_model(folder / "gates_regression.safetensors"),
+        pd.read_csv(folder / "table.csv"),
+    )
+    assert "differs" not in said(model.predict, table)
+    assert "'size' runs from" in said(model.predict, table.assign(size=100 * table["size"]))
+
+
 def test_tables_like_the_training_rows_pass_in_silence(model):
     next_quarter = LATER.assign(day=pd.Timestamp("2024-03-01"))
     tables = [next_quarter, *(draw(rows, seed) for rows in (1, 12, 2_000) for seed in range(2, 10))]
@@ -134,6 +145,14 @@ def test_an_estimator_aligns_a_series_of_weights():
     assert by_label.score(X, X["rate"], weights[::-1]) == by_place.score(
         X, X["rate"], weights.array
     )
+
+
+def test_parameters_given_as_series_are_saved(tmp_path):
+    y = X["rate"] > 0.5
+    given = {"class_weight": 1 / y.value_counts(), "missing_values": pd.Series({"heat": -200})}
+    ge.GandalfClassifier(**SMALL, **given).fit(X, y).save(tmp_path / "m")
+    loaded = ge.load_model(tmp_path / "m")
+    assert (loaded.class_weight, loaded.missing_values) == tuple(map(dict, given.values()))
 
 
 def test_a_series_or_a_mapping_is_one_row(model):
