@@ -27,6 +27,7 @@ from .gandalf.masks import t_softmax as t_softmax
 from .gandalf.network import GandalfNetwork as GandalfNetwork
 from .monitoring import drift as drift
 from .pipeline import explain as explain
+from .pipeline.selection import select_columns as select_columns
 from .prediction import PredictionFile as PredictionFile
 from .prediction import predict as predict
 from .report.report import Report as Report
@@ -50,10 +51,13 @@ from .results.faithfulness import AblationCurves as AblationCurves
 from .results.faithfulness import ImportanceUncertainty as ImportanceUncertainty
 from .results.faithfulness import NdcgTable as NdcgTable
 from .results.faithfulness import TruthScores as TruthScores
+from .results.refits import Repeats as Repeats
+from .results.refits import Selection as Selection
 from .results.run import TrainingHistory as TrainingHistory
 from .results.run import Trial as Trial
 from .results.run import TuningResult as TuningResult
 from .results.scores import Scores as Scores
+from .results.segments import Segments as Segments
 from .tuning.search import tune as tune
 
 __version__: str

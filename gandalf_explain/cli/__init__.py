@@ -101,6 +101,8 @@ def report(
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
     overwrite: flags.Overwrite = False,
+    by: flags.By = None,
+    repeats: flags.Repeats = None,
     row: flags.Rows = None,
     id_column: flags.Id = None,
     no_row_values: flags.NoRows = False,
@@ -147,6 +149,8 @@ def report(
         effort=flags.effort(quick, thorough),
         random_state=seed,
         device=device,
+        by=by,
+        repeats=repeats,
         rows=row,
         id_column=id_column,
         truth=truth,
@@ -180,6 +184,79 @@ def report(
     )
     folder = out or flags.default_folder(table)
     make_report(table, target, folder, overwrite, not no_row_values, **options)
+
+
+@app.command()
+def select(
+    table: flags.Table,
+    target: flags.Target,
+    out: flags.Curves = None,
+    figure: flags.Figure = None,
+    overwrite: flags.Overwrite = False,
+    primary: flags.Refitted = None,
+    size: flags.Sizes = None,
+    tolerance: flags.Tolerance = None,
+    quick: flags.Quick = False,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    scheduler: flags.Scheduler = None,
+    id_column: flags.Id = None,
+    task: flags.Task = None,
+    target_transform: flags.TargetTransform = None,
+    positive_class: flags.PositiveClass = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    numeric: flags.Numeric = None,
+    date: flags.Date = None,
+    keep: flags.Keep = None,
+    test: flags.Test = None,
+    test_share: flags.TestShare = None,
+    group: flags.Group = None,
+    time: flags.Time = None,
+    weight: flags.Weight = None,
+    stages: flags.Stages = None,
+    members: flags.Members = None,
+    masking: flags.Masking = None,
+    epochs: flags.Epochs = None,
+    sheet: flags.Sheet = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    header_row: flags.HeaderRow = None,
+    date_order: flags.DateOrder = None,
+    missing: flags.Missing = None,
+) -> None:
+    """Find the fewest columns that do as well, by refitting on each ranking's top ones."""
+    from gandalf_explain.cli.select import select_to_files
+
+    kinds = flags.column_kinds(categorical=categorical, numeric=numeric, date=date, keep=keep)
+    how = sheet, separator, decimal, encoding, header_row, date_order
+    options = flags.given(
+        **flags.reading(*how, missing=missing),
+        primary=primary,
+        sizes=size or None,
+        tolerance=tolerance,
+        effort=flags.effort(quick, False),
+        n_stages=stages,
+        n_members=members,
+        masking=masking,
+        max_epochs=epochs,
+        random_state=seed,
+        device=device,
+        scheduler=scheduler,
+        task=task,
+        target_transform=target_transform,
+        positive_class=positive_class,
+        columns=kinds,
+        drop=drop,
+        id_column=id_column,
+        test=test,
+        test_share=test_share,
+        group=group,
+        time=time,
+        sample_weight=weight,
+    )
+    select_to_files(table, target, out, figure, overwrite, **options)
 
 
 @app.command()

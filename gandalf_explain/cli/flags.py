@@ -44,6 +44,23 @@ NoRows = Annotated[
 TruthFile = Annotated[
     Path | None, _flag(None, "--truth", "FILE", "Score the rankings against synth's truth file.")
 ]
+By = Annotated[Names, _flag(None, "--by", "COLUMN", "Score each of its segments. Repeatable.")]
+Repeats = Annotated[
+    int | None, _flag(None, "--repeats", "N", "Split and train N times, and name what holds.")
+]
+
+Refitted = Annotated[
+    str | None,
+    _flag(None, "--primary", "NAME", "The model to refit: gandalf (default) or xgboost."),
+]
+Sizes = Annotated[
+    list[int] | None, _flag(None, "--size", "N", "Try only this number of columns. Repeatable.")
+]
+Tolerance = Annotated[
+    float | None, _flag(None, "--tolerance", "SHARE", "The rise in loss that is as good; 0.02.")
+]
+Curves = Annotated[Path | None, _flag(None, "--out", "FILE", "Write the curves: .csv or .parquet.")]
+Figure = Annotated[Path | None, _flag(None, "--figure", "FILE", "Draw the curves: .png or .svg.")]
 
 Attributions = Annotated[
     bool, _flag(None, "--attributions", None, "Add each column's contribution to each row.")

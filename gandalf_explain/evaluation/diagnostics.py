@@ -37,7 +37,8 @@ def class_diagnostics(
             keys = {"model": model, "class": labels[code]}
             sweep = ThresholdSweep.of(log_probs[:, code], y == code, weights)
             curves.append(_curve(sweep, points).assign(**keys))
-            calibration.append(_calibration(log_probs[:, code], y == code, weights).assign(**keys))
+            bins = binned_means(log_probs[:, code].exp(), (y == code).double(), weights)
+            calibration.append(bins.assign(**keys))
     confusion = [_confusion(raw[model], y, labels).assign(model=model) for model in raw]
     return ClassDiagnostics(
         _stacked(curves, _ROC),
@@ -88,9 +89,12 @@ def _curve(sweep: ThresholdSweep, points: int) -> pd.DataFrame:
     ).assign(prevalence=float(sweep.precision[-1]))
 
 
-def _calibration(log_prob: Tensor, positive: Tensor, weights: Tensor) -> pd.DataFrame:
-    table = _frame(predicted=log_prob.exp(), observed=positive.double(), weight=weights)
-    return _bin_means(table, _equal_bins(table["predicted"], CALIBRATION_BINS))
+def binned_means(
+    predicted: Tensor, observed: Tensor, weights: Tensor, bins: int = CALIBRATION_BINS
+) -> pd.DataFrame:
+    """A calibration curve: predicted, observed, rows."""
+    table = _frame(predicted=predicted, observed=observed, weight=weights)
+    return _bin_means(table, _equal_bins(table["predicted"], bins))
 
 
 def _confusion(raw: Tensor, y: Tensor, labels: list[str]) -> pd.DataFrame:

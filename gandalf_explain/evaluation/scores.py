@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,7 @@ class Estimate:
         margin = self.margin
         return Interval(self.value, max(self.value - margin, least), min(self.value + margin, most))
 
-    def share_interval(self, trials: float, scarce: bool = False) -> Interval:
+    def share_interval(self, trials: float, scarce: bool = False, level: float = LEVEL) -> Interval:
         """Wilson's interval for a score from 0 to 1.
 
         Influences show no spread in a perfect score and too little in a `scarce` class, so the
@@ -80,14 +81,19 @@ class Estimate:
         """
         share = min(max(self.value, 0.0), 1.0)
         variance = share * (1 - share)
-        pull = float(stats.norm.ppf((1 + LEVEL) / 2)) ** 2 / min(trials, len(self.influence))
+        pull = _normal_reach(LEVEL) ** 2 / min(trials, len(self.influence))
         if variance > 1e-12:
             pull = max(self.margin**2 / variance, pull if scarce else 0.0)
+        pull *= (_normal_reach(level) / _normal_reach(LEVEL)) ** 2
         centre = (share + pull / 2) / (1 + pull)
         margin = math.sqrt(pull * variance + pull**2 / 4) / (1 + pull)
         return Interval(
             share, max(min(centre - margin, share), 0), min(max(centre + margin, share), 1)
         )
+
+
+def _normal_reach(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 SCARCE_ROWS = 10
@@ -102,10 +108,17 @@ def score_models(
 
     `groups` labels the held-out rows that belong together; intervals then count groups, not rows.
     """
-    target = next(iter(predictors.values())).target
+    raw = {name: predict_raw(model, test.values) for name, model in predictors.items()}
+    return score_outputs(next(iter(predictors.values())).target, raw, train, test, groups)
+
+
+def score_outputs(
+    target: Target, raw: Mapping[str, Tensor], train: Rows, test: Rows, groups: np.ndarray | None
+) -> Scores:
+    """`score_models`, given each model's raw outputs for the `test` rows."""
     kept = _weights(test) > 0
     y, weights = test.y[kept], _weights(test)[kept]
-    raw = {name: predict_raw(model, test.values)[kept] for name, model in predictors.items()}
+    raw = {name: output[kept] for name, output in raw.items()}
     with_naive = {**raw, "naive": naive_raw(target, train).expand(len(y), -1)}
     units = None if groups is None else _group_codes(groups, kept)
 
@@ -125,6 +138,12 @@ def score_models(
         classification=class_diagnostics(target, with_naive, y, weights) if classify else None,
         regression=None if classify else residual_diagnostics(raw, y, weights),
     )
+
+
+def score_table(raw: Mapping[str, Tensor], y: Tensor, measure: Measure) -> pd.DataFrame:
+    """Only the table of `Scores`, and without the naive model."""
+    estimate = _regression_scores if y.is_floating_point() else _class_scores
+    return _table({name: estimate(output, y, measure) for name, output in raw.items()}, y)
 
 
 def naive_raw(target: Target, train: Rows) -> Tensor:

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy
@@ -24,6 +25,7 @@ from gandalf_explain.pipeline.lineup import line_up
 from gandalf_explain.pipeline.measurements import Measurements, check_truth, checked_rankings
 from gandalf_explain.pipeline.models import MODELS, Job, make_models
 from gandalf_explain.pipeline.options import Effort, ExplainOptions, effort_named, sort_options
+from gandalf_explain.pipeline.repeats import Outcome, check_repeats, repeat
 from gandalf_explain.report.report import Report
 from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
 from gandalf_explain.results.run import Run
@@ -52,6 +54,7 @@ def explain(
     baseline: Any = None,
     rankings: Mapping[str, Any] | None = None,
     truth: Truth | None = None,
+    repeats: int = 1,
     effort: str = "default",
     device: str = "auto",
     random_state: Seed = 0,
@@ -87,6 +90,9 @@ def explain(
         Importances of your own, by name, to score beside the others.
     truth : Truth, optional
         From `make_synthetic`, to score every ranking against what is known.
+    repeats : int
+        The number of runs, each with its own split and training. The answer names only what holds
+        in all of them, and everything else describes the first.
     effort : {"default", "quick", "thorough"}
     device, random_state, verbose
         As for the estimators.
@@ -98,6 +104,7 @@ def explain(
         - `drop`, `columns`: columns to leave out, and kinds to overrule by name.
         - `test_share`, `group`, `time`: how much to hold out, and by which column.
         - `sample_weight`: a column's name, a Series with the table's labels, or an array.
+        - `by`: a column or several, inputs or not, whose segments to score and compare.
         - `rows`, `id_column`: rows to explain, by index label or by that column's values.
         - `tune`, `tune_journal`: trials for each model, and a file to resume them from.
         - `scheduler`: a Dask address or client that shares the training.
@@ -124,8 +131,10 @@ def explain(
             list(MODELS), models, primary, train, baseline, base_margin, model is not None
         )
         table_options, request = sort_options(model, lineup, named, where)
+        check_repeats(repeats, request)
+        prepare = partial(prepare_dataset, table, str(target), test, table_options, request)
         with step("Reading the table"):
-            dataset = prepare_dataset(table, str(target), test, table_options, request, seed)
+            dataset = prepare(seed)
             brought = checked_rankings(rankings, dataset.codebook)
             check_truth(truth, dataset.codebook)
         progress.announce(opening(dataset.summary))
@@ -142,10 +151,16 @@ def explain(
             trust = measure.trust(found, curves)
         with step("Finding effects and interactions"):
             behaviour = measure.behaviour(found)
-        column_tests = None
+        with step("Comparing segments"):
+            segments, slices = measure.segments(found)
+        column_tests = repeated = None
         if level.column_tests:
             with step("Testing each column"):
                 column_tests = measure.column_tests()
+        if repeats > 1:
+            with step("Repeating the run"):
+                first = Outcome.of(seed, trust.scores, trust.verdict, found, behaviour.effects)
+                repeated = repeat(job, first, repeats, prepare)
 
         notes = tuple(dict.fromkeys([*dataset.summary.notes, *warned]))
         results = Results(
@@ -175,6 +190,9 @@ def explain(
             attribution_sample=sample_attributions(found.main),
             row_explanations=behaviour.row_explanations,
             models=found.models,
+            segments=segments,
+            slices=slices,
+            repeats=repeated,
         )
         fitted = {each.name: each.fitted for each in made}
         gandalf = measure.masked and measure.masked.fitted

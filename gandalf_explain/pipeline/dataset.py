@@ -1,20 +1,22 @@
 """The rows of one report: which train, which stop the training, and which are held out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
 from gandalf_explain.core.devices import derive_seed
-from gandalf_explain.core.errors import InputError, counted, listed, printable
+from gandalf_explain.core.errors import InputError, counted, listed, printable, unknown_name
 from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.columns import convert
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.schema import Schema
 from gandalf_explain.data.split import Origin, Sampling, Split, split_rows
 from gandalf_explain.data.target import Target
+from gandalf_explain.evaluation.segments import Partition, partition
 from gandalf_explain.evaluation.waterfalls import find_rows
 from gandalf_explain.gandalf.estimators import GandalfEstimator
 from gandalf_explain.pipeline.labelled import LabelledTable, read_labelled, read_test, remembering
@@ -25,11 +27,19 @@ from gandalf_explain.results.run import ColumnSummary, DataSummary, summarise_co
 _MIN_TEST_ROWS = 2
 
 
+class Choosing(NamedTuple):
+    """Rows that choose among models, and their groups. A model may train on `validation` too."""
+
+    rows: Rows
+    groups: np.ndarray | None
+
+
 @dataclass(frozen=True)
 class Dataset:
     """`named` are the rows that the user wants explained. Labels are the table's row labels.
 
-    `own` has the user's cells, if they brought models that need them.
+    `own` has the user's cells, if they brought models that need them. `partitions` are the
+    segments that they asked for.
     """
 
     codebook: Codebook
@@ -45,15 +55,29 @@ class Dataset:
     sampling: Sampling
     summary: DataSummary
     own: OwnTable | None = None
+    partitions: tuple[Partition, ...] = ()
+    choosing: Choosing | None = None
+
+    def with_rows(self, change: Callable[[Rows], Rows]) -> "Dataset":
+        parts = ("train", "validation", "test", "named")
+        changed: dict[str, Any] = {part: change(getattr(self, part)) for part in parts}
+        choosing = self.choosing and self.choosing._replace(rows=change(self.choosing.rows))
+        return replace(self, **changed, choosing=choosing)
 
     def to(self, device: torch.device) -> "Dataset":
-        parts = ("train", "validation", "test", "named")
-        return replace(self, **{part: getattr(self, part).to(device) for part in parts})
+        return self.with_rows(lambda rows: rows.to(device))
 
 
 def prepare_dataset(
-    table: Any, target_name: str, test: Any, options: TableOptions, request: ModelRequest, seed: int
+    table: Any,
+    target_name: str,
+    test: Any,
+    options: TableOptions,
+    request: ModelRequest,
+    seed: int,
+    choosing_share: float = 0.0,
 ) -> Dataset:
+    """`choosing_share` of the rows that are not held out are kept from all training too."""
     lineup = request.lineup
     origins = [getattr(each.model, "origin_", None) for each in lineup.adapters if each.is_fitted]
     if test is None and None in origins:
@@ -74,9 +98,13 @@ def prepare_dataset(
     other = None if test is None else _read_test(test, main, features, origins)
     target = _target(main, options, request.fitted)
     own = _own_split(origins, main, other, reuse=trained is not None)
-    split = own or _new_split(
-        main, target, options, 0.0 if other else options.test_share, request.validation_share, seed
-    )
+    shares = 0.0 if other else options.test_share, choosing_share or request.validation_share
+    split = own or _new_split(main, target, slice(None), *shares, seed)
+    chosen_at = split.validation
+    if choosing_share:
+        rest = split.train
+        inner = _new_split(main, target, rest, 0.0, request.validation_share, seed)
+        split = replace(split, train=rest[inner.train], validation=rest[inner.validation])
     codebook = fixed or _codebook(features, main, split, None if lineup.baseline is None else other)
     rows = main.rows(codebook, target)
     held, held_at = (other, np.arange(len(other.frame))) if other else (main, split.test)
@@ -102,6 +130,11 @@ def prepare_dataset(
         rows, held_rows = own_table.parts[0], own_table.parts[-1]
         test_rows = held_rows.take(held_at)
     test_groups = None if groups is None else groups.to_numpy()[held_at]
+    choosing = None
+    if choosing_share:
+        own_groups = main.column(options.group)
+        chosen_groups = None if own_groups is None else own_groups.to_numpy()[chosen_at]
+        choosing = Choosing(rows.take(chosen_at), chosen_groups)
     origin = Origin.of(main.sha256, len(main.frame), split, **main.roles)
     made = trained if own and trained else origin
     brought_first = any(each.name == lineup.names[0] for each in lineup.adapters)
@@ -141,12 +174,29 @@ def prepare_dataset(
             if other
             else split.description,
             train_rows=len(split.train),
-            validation_rows=len(split.validation),
+            validation_rows=len(split.validation) + len(choosing.rows if choosing else ()),
             test_rows=len(held_at),
             explained_rows=0,
         ),
         own=own_table,
+        partitions=tuple(_partition(name, main, other, split) for name in options.by),
+        choosing=choosing,
     )
+
+
+def _partition(
+    name: str, main: LabelledTable, test: LabelledTable | None, split: Split
+) -> Partition:
+    if name not in main.frame:
+        raise unknown_name("column", name, main.frame.columns)
+    if name == main.target:
+        raise InputError(f"{name!r} is the target. Give --by a column that tells who a row is.")
+    column, cells = main.schema[name], main.frame[name]
+    if test is None:
+        return partition(column, cells.iloc[split.train], cells.iloc[split.test])
+    if name not in test.cells:
+        raise InputError(f"The test table has no column {name!r}. Add it, or leave out that --by.")
+    return partition(column, cells.iloc[split.train], pd.Series(convert(test.cells[name], column)))
 
 
 def _codebook(
@@ -227,17 +277,20 @@ def _retyped(fitted: Schema, options: TableOptions) -> list[str]:
 def _new_split(
     main: LabelledTable,
     target: Target,
-    options: TableOptions,
+    rows: np.ndarray | slice,
     test_share: float,
     validation_share: float,
     seed: int,
 ) -> Split:
+    """Of the `rows` at some positions."""
+    y, roles = main.y.iloc[rows], map(main.column, (main.options.group, main.options.time))
+    groups, times = (None if cells is None else cells.iloc[rows] for cells in roles)
     return split_rows(
-        len(main.frame),
-        classes=target.encode(main.y) if target.is_classification else None,
+        len(y),
+        classes=target.encode(y) if target.is_classification else None,
         class_names=target.classes,
-        groups=main.column(options.group),
-        times=main.column(options.time),
+        groups=groups,
+        times=times,
         test_share=test_share,
         validation_share=validation_share,
         random_state=derive_seed(seed, 4),

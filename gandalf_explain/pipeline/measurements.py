@@ -1,6 +1,6 @@
 """What a report measures: explanations, how the models act, and the evidence on both."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ from gandalf_explain.evaluation.ndcg import ndcg_pairs, ndcg_table
 from gandalf_explain.evaluation.rankings import aligned
 from gandalf_explain.evaluation.removal import fit_removal
 from gandalf_explain.evaluation.scores import score_models
+from gandalf_explain.evaluation.segments import SegmentScorer
 from gandalf_explain.evaluation.uncertainty import importance_uncertainty
 from gandalf_explain.evaluation.verdict import judge_masks, judge_ranking
 from gandalf_explain.evaluation.waterfalls import explain_rows
@@ -41,10 +42,12 @@ from gandalf_explain.results.faithfulness import AblationCurves, ImportanceUncer
 from gandalf_explain.results.labels import ranking_key
 from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 from gandalf_explain.results.scores import Scores
+from gandalf_explain.results.segments import Segments
 
 _BACKGROUND_ROWS = 4_096
 _COMPARED_BACKGROUND, _COMPARED_SHARE = 16, 32
 _COLUMN_TEST_ROWS = 10_000
+_RANKED_SEGMENT_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -186,8 +189,16 @@ class Measurements:
             taken if weights is None else replace(taken, weights=taken.values.new_tensor(weights))
         )
 
-    def explanations(self, rankings: dict[str, pd.Series]) -> Explanations:
-        """Run each explainer on each model that it applies to; `rankings` are the user's."""
+    def importance(self, rows: Rows, most: int) -> pd.Series:
+        """The primary model's Shapley importance among at most so many of any rows."""
+        positions, weights = self._draw(rows, most)
+        game = sample_game(self.models[0].predictor, self.sample)
+        return replace(game.explain(rows.take(positions).values), weights=weights).importance()
+
+    def explanations(
+        self, rankings: dict[str, pd.Series], only: Collection[str] | None = None
+    ) -> Explanations:
+        """Run each explainer, or `only` some, wherever it applies; `rankings` are the user's."""
         labels, weights = self.dataset.test_labels[self._chosen[0]], self._chosen[1]
         summaries, attributions, importance, curved = [], {}, {}, []
         distances: dict[str, float] = {}
@@ -196,6 +207,7 @@ class Measurements:
                 ranking_key(model.name, explainer.name): explainer
                 for explainer in EXPLAINERS
                 if isinstance(model.predictor, explainer.needs)
+                and (only is None or explainer.name in only)
             }
             for key, explainer in own.items():
                 found = explainer.explain(model.predictor, self.sample)
@@ -263,7 +275,9 @@ class Measurements:
             weights=rows.weights,
         )
 
-    def trust(self, found: Explanations, ablation: tuple[AblationCurves, ...]) -> Trust:
+    def judgement(
+        self, found: Explanations, ablation: tuple[AblationCurves, ...]
+    ) -> tuple[Scores, NdcgTable, Verdict]:
         dataset, predictors = self.dataset, self._predictors
         scores = score_models(predictors, dataset.train, dataset.test, dataset.test_groups)
         # Columns that a fitted model set aside are zero in every ranking: agreement for free.
@@ -274,11 +288,15 @@ class Measurements:
         ndcg = ndcg_table(importance, pairs, dataset.test.values.device)
         masked = next((model for model in found.models if model.mask), None)
         if masked is None or found.masks is None:
-            verdict = judge_ranking(scores, ablation, found.models)
-        else:
-            masks = replace(found.masks, values=found.masks.values[..., used], columns=schema.used)
-            reference = importance[masked.ranking]
-            verdict = judge_masks(scores, masks, reference, ndcg, ablation, found.models)
+            return scores, ndcg, judge_ranking(scores, ablation, found.models)
+        masks = replace(found.masks, values=found.masks.values[..., used], columns=schema.used)
+        reference = importance[masked.ranking]
+        return scores, ndcg, judge_masks(scores, masks, reference, ndcg, ablation, found.models)
+
+    def trust(self, found: Explanations, ablation: tuple[AblationCurves, ...]) -> Trust:
+        dataset, predictors = self.dataset, self._predictors
+        scores, ndcg, verdict = self.judgement(found, ablation)
+        masked = next((model for model in found.models if model.mask), None)
         evidence = Evidence(
             predictors,
             dataset.train,
@@ -342,6 +360,20 @@ class Measurements:
                 named_labels=dataset.named_labels,
             ),
         )
+
+    def segments(self, found: Explanations) -> tuple[Segments | None, Segments]:
+        """The segments that were asked for, if any, and the slices found."""
+        dataset = self.dataset
+
+        def importance(inside: np.ndarray) -> pd.Series:
+            explained = inside[self._chosen[0]]
+            if explained.sum() >= min(_RANKED_SEGMENT_ROWS, inside.sum()):
+                return found.main[explained].importance()
+            return self.importance(dataset.test.take(np.flatnonzero(inside)), _RANKED_SEGMENT_ROWS)
+
+        rows, seed = (dataset.train, dataset.test), derive_seed(self.seed, 9)
+        scorer = SegmentScorer(self._predictors, *rows, dataset.test_groups, importance, seed)
+        return scorer.by(dataset.partitions) if dataset.partitions else None, scorer.slices()
 
     def column_tests(self) -> ColumnTests:
         if self.dataset.test_groups is not None:

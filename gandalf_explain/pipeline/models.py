@@ -13,6 +13,7 @@ from gandalf_explain.adapters.base import Adapter
 from gandalf_explain.adapters.xgboost_baseline import fit_xgboost
 from gandalf_explain.adapters.xgboost_export import TrainedXGBoost
 from gandalf_explain.adapters.xgboost_trees import adopt_xgboost
+from gandalf_explain.core.devices import resolve_device
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import StepTimer
 from gandalf_explain.data.samples import Rows, with_class_weights
@@ -38,6 +39,18 @@ class Job:
     seed: int
     step: StepTimer
     workers_device: str = "auto"
+
+    def for_workers(self) -> "Job":
+        """A copy that can be sent to a worker, and that then trains there alone."""
+        training = self.request.training
+        alone = replace(training, scheduler=None, tune_journal=None)
+        device = str(self.device) if training.scheduler is None else self.workers_device
+        request = replace(self.request, training=alone)
+        return replace(self, request=request, step=StepTimer(), workers_device=device)
+
+    def here(self, dataset: Dataset) -> "Job":
+        """A job from `for_workers`, on other rows and on the device of the process that runs it."""
+        return replace(self, dataset=dataset, device=resolve_device(self.workers_device))
 
     @cached_property
     def tuning(self) -> TuningResult | None:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypedDict
 
+import numpy as np
+import pandas as pd
 import torch
 from pandas.api.types import is_list_like
 from torch import Tensor
@@ -121,6 +123,7 @@ class TableOptions:
     sample_weight: Any = None
     id_column: str | None = None
     rows: Sequence[Any] = ()
+    by: Sequence[str] = ()
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 
@@ -161,6 +164,7 @@ class ExplainOptions(TypedDict, total=False):
     sample_weight: Any
     id_column: str | None
     rows: Sequence[Any] | str | int
+    by: str | Sequence[str]
     tune: int
     tune_journal: PathLike | None
     scheduler: Scheduler
@@ -221,7 +225,7 @@ def sort_options(
         parameters.pop("class_weight", None)
     elif is_list_like(parameters["class_weight"]) and hasattr(parameters["class_weight"], "items"):
         parameters["class_weight"] = dict(parameters["class_weight"].items())
-    for name in ("drop", "rows"):
+    for name in ("drop", "rows", "by"):
         if name in table and not is_list_like(table[name]):
             table[name] = [table[name]]
     # Names are text from here on, though a frame made from an array has numbers for them.
@@ -229,6 +233,12 @@ def sort_options(
     table["columns"] = {str(name): kind for name, kind in dict(table.get("columns", {})).items()}
     table["rows"] = list(table.get("rows", ()))
     table["drop"] = [str(name) for name in table.get("drop", ())]
+    if isinstance(by := table.get("by", ()), pd.Series | np.ndarray):
+        raise InputError(
+            "Give by= the name of a column, not its values. Add them to the table, and name the "
+            "column in drop= too if no model may read it."
+        )
+    table["by"] = list(dict.fromkeys(map(str, by)))
     request = ModelRequest(fitted, lineup, parameters, Training(**training))
     if model is not None and not fitted and not lineup.train:
         raise InputError("With --no-train, the GANDALF in model= must be fitted already.")

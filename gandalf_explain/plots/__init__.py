@@ -10,6 +10,7 @@ from gandalf_explain.plots.effects import effect_curve, interaction_ranking, int
 from gandalf_explain.plots.faithfulness import morf_lerf, ndcg_curves
 from gandalf_explain.plots.importance import column_tests, correlated_groups, importance_bars
 from gandalf_explain.plots.later_rows import drift_bars, reason_bars, what_if_curves
+from gandalf_explain.plots.refits import repeat_importance, repeat_scores, selection_curves
 from gandalf_explain.plots.scores import (
     calibration_curves,
     confusion_matrix,
@@ -17,6 +18,7 @@ from gandalf_explain.plots.scores import (
     residuals,
     roc_curves,
 )
+from gandalf_explain.plots.segments import segment_calibration, segment_scores
 from gandalf_explain.plots.stages import (
     stage_comparison,
     stage_curves,
@@ -41,8 +43,13 @@ __all__ = [
     "ndcg_curves",
     "precision_recall_curves",
     "reason_bars",
+    "repeat_importance",
+    "repeat_scores",
     "residuals",
     "roc_curves",
+    "segment_calibration",
+    "segment_scores",
+    "selection_curves",
     "stage_comparison",
     "stage_curves",
     "stage_heatmap",

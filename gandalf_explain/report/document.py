@@ -38,6 +38,8 @@ def to_document(results: Results) -> Json:
         for name, series in results.importance.items()
     }
     document["ndcg"] = document["ndcg"]["entries"]
+    document["segment_details"] = document["segments"]
+    document["segments"] = codec.encode(results.segment_table().to_dict("records"))
     for saved, curves in zip(document["ablation"], results.ablation, strict=True):
         saved.update({name: codec.encode(getattr(curves, name).tolist()) for name in _CURVES})
     return document
@@ -59,6 +61,7 @@ def from_document(document: Json) -> Results:
         "data": {**data, "target": target},
         "importance": importance,
         "ndcg": {"entries": document["ndcg"]},
+        "segments": document.get("segment_details"),
         "checks": [_with_words(check) for check in document["checks"]],
     }
     results: Results = codec.decode(Results, {**document, **regular})

@@ -14,12 +14,12 @@ from gandalf_explain.core.errors import printable
 from gandalf_explain.io.atomic import PathLike
 from gandalf_explain.report import folder
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.answer import belief
+from gandalf_explain.report.sections.answer import belief, reliance
+from gandalf_explain.report.sections.segments import segment_findings
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Verdict
 from gandalf_explain.results.labels import metric_label, model_label, ranking_label
 
-_TOP = 5
 _WIDTH = 100
 _WIDEST_ALIGNED_NAME = 32
 
@@ -76,6 +76,15 @@ class Report:
         """Each check's status and message, by its id."""
         rows = [(check.id, check.status, check.message) for check in self.results.checks]
         return pd.DataFrame(rows, columns=["id", "status", "message"]).set_index("id")
+
+    @property
+    def segments(self) -> pd.DataFrame:
+        """A long table: column, level, rows, model, metric, value, low, high, small.
+
+        It holds the levels of the columns in `by=`, or else the slices that are clearly worse.
+        Gaps, rankings and stand-ins are in `results.segments`.
+        """
+        return self.results.segment_table()
 
     @property
     def verdict(self) -> Verdict:
@@ -160,7 +169,7 @@ def _storable(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def closing_summary(results: Results) -> str:
-    blocks = [_scores(results), _top_columns(results), _warnings(results)]
+    blocks = [_scores(results), _top_columns(results), _segments(results), _warnings(results)]
     blocks += [_belief(results), _verdict(results)]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
@@ -177,19 +186,35 @@ def _scores(results: Results) -> list[str]:
         style = ".4g" if metric == "mae" else "z.4f"
         cells = ("undefined" if math.isnan(value) else f"{value:{style}}" for value in values)
         lines.append(f"  {metric_label(metric):<10}" + "".join(cell.rjust(14) for cell in cells))
+    if repeats := results.repeats:
+        ranges = (repeats.score(scores.metric, model) for model in scores.models)
+        cells = (f"{each.min():z.3f}–{each.max():z.3f}".rjust(14) for each in ranges)
+        lines.append(f"Range of {metric_label(scores.metric)} over {len(repeats)} runs")
+        lines.append(f"  {'':<10}" + "".join(cells))
     return lines
 
 
 def _top_columns(results: Results) -> list[str]:
-    top = results.shares().head(_TOP)
-    directions = {effect.column: effect.summary for effect in results.effects if results.has_signal}
+    top, directions, repeats = results.leaders(), results.directions(), results.repeats
+    if top.empty:
+        return [reliance(results)]
     width = min(max(map(len, top.index)), _WIDEST_ALIGNED_NAME)
     caveat = "" if results.has_signal else " (not meaningful: no signal was shown)"
+    if repeats:
+        caveat = f" (the mean of {len(repeats)} runs, for those that lead in all)"
     return [
         f"Top columns, by share of importance in {ranking_label(results.primary.ranking)}{caveat}"
     ] + [
         f"  {rank}. {name:<{width}} {share:6.1%}  {directions.get(name, '')}".rstrip()
         for rank, (name, share) in enumerate(top.items(), start=1)
+    ]
+
+
+def _segments(results: Results) -> list[str]:
+    return [
+        line
+        for title, texts in segment_findings(results).items()
+        for line in (title, *(part for text in texts for part in _wrapped(f"  {text}")))
     ]
 
 
@@ -207,6 +232,9 @@ def _belief(results: Results) -> list[str]:
 def _verdict(results: Results) -> list[str]:
     verdict = results.verdict
     subject = "masks" if results.masked else "ranking"
+    if results.repeats:
+        heading = f"Verdict on the {subject}: {results.repeats.verdict_counts}"
+        return [heading, *_wrapped(f"  In the first run: {verdict.message}")]
     return [f"Verdict on the {subject}: {verdict.status}", *_wrapped(f"  {verdict.message}")]
 
 

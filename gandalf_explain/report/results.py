@@ -15,6 +15,7 @@ from gandalf_explain.results.faithfulness import (
     NdcgTable,
     TruthScores,
 )
+from gandalf_explain.results.refits import TOP, Repeats
 from gandalf_explain.results.run import (
     DEFAULT_MODELS,
     DataSummary,
@@ -24,6 +25,7 @@ from gandalf_explain.results.run import (
     TuningResult,
 )
 from gandalf_explain.results.scores import Scores
+from gandalf_explain.results.segments import LONG_COLUMNS, Segments
 
 SAMPLED_COLUMNS = 12
 SAMPLED_CLASSES = 10
@@ -109,8 +111,12 @@ class Results:
         With the verdict's, under the id `masks`.
     masks, stage_splits, history
         GANDALF's; None or empty in a report without it.
+    segments, slices : Segments or None
+        Of the columns in `by=`; and the slices in which the search found a higher loss.
+    repeats : Repeats or None
+        With `repeats=`. Every other field describes the first run.
     attribution_sample, row_explanations
-        The only fields that describe single rows.
+        The only fields that describe single rows, apart from small segments.
     """
 
     data: DataSummary
@@ -136,6 +142,9 @@ class Results:
     attribution_sample: Attributions | None = None
     row_explanations: tuple[RowExplanation, ...] = ()
     models: tuple[ModelSummary, ...] = DEFAULT_MODELS
+    segments: Segments | None = None
+    slices: Segments | None = None
+    repeats: Repeats | None = None
 
     @property
     def primary(self) -> ModelSummary:
@@ -155,7 +164,29 @@ class Results:
     def without_rows(self) -> "Results":
         """The same results with nothing that describes a single row."""
         checks = tuple(check.without_rows() for check in self.checks)
-        return replace(self, checks=checks, attribution_sample=None, row_explanations=())
+        segments = self.segments and self.segments.without_small()
+        return replace(
+            self, checks=checks, segments=segments, attribution_sample=None, row_explanations=()
+        )
+
+    def segment_table(self) -> pd.DataFrame:
+        """The scores of the segments asked for, or else of the slices that are clearly worse."""
+        if self.segments or not self.slices:
+            return self.segments.frame() if self.segments else pd.DataFrame(columns=LONG_COLUMNS)
+        levels = self.slices.levels
+        return levels.loc[levels["status"] == "worse", ["column", "level"]].merge(self.slices.table)
+
+    def leaders(self) -> pd.Series:
+        """The shares of the columns that the answer may name: with repeats, those that hold."""
+        return self.shares().head(TOP) if self.repeats is None else self.repeats.held
+
+    def directions(self) -> dict[str, str]:
+        """Each column's effect in words, where there is a signal and any repeats agree on it."""
+        return {
+            effect.column: effect.summary
+            for effect in self.effects
+            if self.has_signal and (not self.repeats or self.repeats.same_direction(effect.column))
+        }
 
     def ranked(self, ranking: str | None = None) -> pd.Series:
         """One ranking's importances, largest first; by default the primary model's main one."""

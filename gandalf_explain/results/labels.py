@@ -17,7 +17,18 @@ _METHODS = {
     "xgboost_cover": ("xgboost", "cover"),
     "xgboost_shap": ("xgboost", "TreeSHAP"),
 }
-_METRICS = {**METRIC_LABELS, "mse": "mean squared error", "squared_error": "squared error"}
+_METRICS = {
+    **METRIC_LABELS,
+    "mse": "mean squared error",
+    "squared_error": "squared error",
+    "predicted_mean": "mean prediction",
+    "observed_mean": "observed",
+    "calibration_gap": "predicted less observed",
+    "selection_rate": "selection rate",
+    "false_positive_rate": "false positive rate",
+    "false_negative_rate": "false negative rate",
+    "equalized_odds": "equalized odds",
+}
 _REMOVALS = {
     "gaussian": "Gaussian noise",
     "marginal": "values from other rows",

@@ -23,8 +23,10 @@ from gandalf_explain.results.faithfulness import (
     NdcgEntry,
     NdcgTable,
 )
+from gandalf_explain.results.refits import Repeats, Selection
 from gandalf_explain.results.run import TrainingHistory, Trial, TuningResult
 from gandalf_explain.results.scores import ClassDiagnostics, ResidualDiagnostics, Scores
+from gandalf_explain.results.segments import RATES, Segments
 
 PLAIN = ("age", "plan", "income", "joined", "height")
 TYPED = ("a<x", "cost_$_per_$", "weight[kg]", "_id2", "年齢", "<script>", "$\\frac$")
@@ -278,3 +280,41 @@ def drift(columns):
     tests = pd.DataFrame({"column": columns, "drifted": sizes > 0.3, "size": sizes})
     tests = tests.assign(p_value=0.5, change="")
     return Drift(tests, sizes[:, None], np.zeros(1), sizes.sum()[None], "price", (), 50, 50, False)
+
+
+def segments(names=PLAIN, tried=0):
+    levels = pd.DataFrame({"column": "$a$", "level": names, "name": names, "rows": 120})
+    levels = levels.assign(status=["worse", "small", *["ok"] * (len(names) - 2)], other_loss=0.3)
+    metrics = pd.DataFrame({"metric": ["accuracy", "log_loss", "calibration_gap", *RATES]})
+    table = levels.merge(pd.DataFrame({"model": ["gandalf", "_mine"]}), how="cross")
+    table = table.merge(metrics, how="cross")
+    value = np.random.default_rng(0).uniform(0.2, 0.8, len(table))
+    table = table.assign(value=value, low=value - 0.1, high=value + 0.1)
+    curves = levels.merge(pd.DataFrame({"predicted": [0.1, 0.5, 0.9]}), how="cross")
+    curves["observed"] = curves["predicted"] * np.linspace(0.6, 1.1, len(curves))
+    return Segments(table, levels, curves, levels[:0], levels, levels[:0], tried)
+
+
+def selection(names=PLAIN):
+    sizes, rankings = [1, 2, 3, len(names)], ("shapley", "mask", "$a$")
+    rows = [
+        (ranking, k, 0.9 - lag / k, k > 2, 0.88 - lag / k, 0.8, 0.9)
+        for lag, ranking in zip((0.3, 0.4, 0.5), rankings, strict=True)
+        for k in sizes
+    ]
+    curves = pd.DataFrame(
+        rows, columns=["ranking", "k", "validation", "enough", "held_out", "low", "high"]
+    )
+    orders = dict.fromkeys(rankings, names)
+    return Selection(names[:3], "shapley", "gandalf", orders, curves, number_scores(1), 200, 9)
+
+
+def repeats(names=PLAIN):
+    rng, runs = np.random.default_rng(0), pd.DataFrame({"run": [1, 2, 3], "signal": True})
+    models = runs.merge(pd.DataFrame({"model": ["gandalf", "$a$"]}), how="cross")
+    importance = models.merge(
+        pd.DataFrame({"column": names, "share": falling(len(names))}), "cross"
+    )
+    importance["share"] *= rng.uniform(0.19, 0.2, len(importance))
+    scores = models.assign(metric="r2", value=rng.uniform(0.7, 0.8, len(models)))
+    return Repeats(runs, scores, importance, runs[:0], True)

@@ -49,6 +49,11 @@ CASES = {
     "residuals": ([examples.number_scores(1e9)], ["2B"]),
     "correlated_groups": ([examples.groups(WIDE)], [*TYPED, "--A", "--B", "of 120"]),
     "column_tests": ([examples.tests_of_columns(WIDE)], [*TYPED, "--A", "--B", "of 359"]),
+    "segment_scores": ([examples.segments(WIDE)], [*TYPED, "--A", "--B", "of 359"]),
+    "segment_calibration": ([examples.segments(WIDE)], [TYPED[0], *TYPED[2:], "of 358"]),
+    "selection_curves": ([examples.selection(WIDE)], ["$a$", "All 359 columns"]),
+    "repeat_importance": ([examples.repeats(WIDE)], [*TYPED, "--A", "--B", "of 359"]),
+    "repeat_scores": ([examples.repeats()], ["$a$", "3 runs"]),
     "tuning_convergence": ([examples.tuning()], ["4 pruned or failed", "2 far worse"]),
     "tuning_importance": ([examples.tuning()], ["learning_rate", "60%"]),
 }

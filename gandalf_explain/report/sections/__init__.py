@@ -1,7 +1,16 @@
 """The page's content: figures, tables and sentences. `SECTIONS` lists its parts in order."""
 
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections import answer, columns, effects, scores, trust, waterfalls
+from gandalf_explain.report.sections import (
+    answer,
+    columns,
+    effects,
+    repeats,
+    scores,
+    segments,
+    trust,
+    waterfalls,
+)
 from gandalf_explain.report.sections.section import Section, Table
 
 SECTIONS = [
@@ -9,7 +18,9 @@ SECTIONS = [
     columns.SECTION,
     effects.SECTION,
     waterfalls.SECTION,
+    segments.SECTION,
     trust.SECTION,
+    repeats.SECTION,
     scores.SECTION,
     columns.DATA_SECTION,
     Section("settings", "Settings"),

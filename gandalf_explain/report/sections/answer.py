@@ -1,23 +1,22 @@
 """The opening of the page, for a reader who knows none of the methods."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from gandalf_explain.core.errors import counted
 from gandalf_explain.plots.text import number
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.columns import column_rows
+from gandalf_explain.report.sections.columns import ColumnRow, column_rows
 from gandalf_explain.report.sections.effects import are_opposed
+from gandalf_explain.report.sections.repeats import what_holds
 from gandalf_explain.report.sections.section import Section
 from gandalf_explain.report.words import joined, named, percent, quoted, score
 from gandalf_explain.results.labels import metric_label, model_label
+from gandalf_explain.results.refits import TOP, Repeats
 from gandalf_explain.results.run import ModelSummary
 from gandalf_explain.results.scores import Scores
-
-TOP = 5
-
 
 _STABLE_SHARE = 0.9
 _MIN_SHARE = 0.02
@@ -55,10 +54,25 @@ def quality(results: Results) -> Answer:
     value = scores.interval(results.primary.name).value
     if scores.one_class:
         headline = "That cannot be told: the held-out rows are all of one class."
+    elif results.repeats and 0 < (shown := results.repeats.with_signal) < len(results.repeats):
+        headline = (
+            f"It clearly beats a simple guess in only {shown} of {len(results.repeats)} runs."
+        )
     elif not results.has_signal:
         headline = "It does not clearly beat a simple guess."
     elif not scores.beats_naive(results.primary.name):
         headline = "It tells the classes apart, but its probabilities do not beat a simple guess."
+    elif results.repeats:
+        each = results.repeats.score(scores.metric)
+        span = " to ".join(
+            percent(v, int(target.is_classification)) for v in (each.min(), each.max())
+        )
+        does = (
+            "is right for {} of"
+            if target.is_classification
+            else "accounts for {} of the variation in"
+        )
+        headline = f"In {len(each)} runs, it {does.format(span)} rows that it never saw."
     elif target.is_classification:
         headline = f"It is right for {percent(value, 1)} of rows that it never saw."
     elif value > 0:
@@ -67,6 +81,10 @@ def quality(results: Results) -> Answer:
         headline = "It accounts for none of the variation in rows that it never saw."
     against_guess = _class_lines(results) if target.is_classification else _error_lines(scores)
     lines = [*against_guess, *_against_others(scores)]
+    if repeats := results.repeats:
+        lines = [f"In the first run: {' '.join(against_guess)}", *_wins(scores, repeats)]
+    if parts := results.segments or results.slices:
+        lines += parts.loss_findings("worse")
     if target.transform:
         lines.insert(0, f"All scores and effects are on the scale of {target.units}.")
     tone = "neutral" if results.has_signal else "bad"
@@ -132,8 +150,23 @@ def _against_others(scores: Scores) -> list[str]:
     return lines
 
 
+def _wins(scores: Scores, repeats: Repeats) -> list[str]:
+    lines, metric, runs = [], scores.decision_metric, len(repeats)
+    for other in scores.models[1:-1]:
+        leads, first = repeats.advantage(other, metric), scores.advantage(scores.models[0], other)
+        side = "worse" if (leads > 0).all() else "better" if (leads < 0).all() else ""
+        # The runs share rows, so they also share their luck.
+        if not abs(leads.mean()) > first.high - first.value:
+            side = ""
+        text = f"does {side} in {metric_label(metric)} in all {runs} runs"
+        lines.append(f"{model_label(other)} {text if side else 'is not clearly better or worse'}.")
+    return lines
+
+
 def reliance(results: Results) -> str:
     """The headline over the list of top columns."""
+    if results.repeats:
+        return what_holds(results.repeats)
     shares = results.shares()
     if not results.has_signal or not shares.any():
         return f"No column is shown to matter to {results.primary.label}."
@@ -143,6 +176,17 @@ def reliance(results: Results) -> str:
     top = top.head(int((top.cumsum() < 0.8).sum()) + 1)
     verb = "carries" if len(top) == 1 else "carry"
     return f"{named(top.index)} {verb} {percent(float(top.sum()))} of the weight."
+
+
+def top_rows(results: Results) -> list[ColumnRow]:
+    """The columns under that headline."""
+    rows, directions = {row.column.name: row for row in column_rows(results)}, results.directions()
+    key = results.primary.ranking
+    return [
+        replace(rows[n], shares={**rows[n].shares, key: share}, direction=directions.get(n, ""))
+        for n, share in results.leaders().items()
+        if share > 0
+    ]
 
 
 def belief(results: Results) -> Answer:
@@ -159,7 +203,14 @@ def belief(results: Results) -> Answer:
             points.append(Point("neutral", advice))
         return Answer("bad", f"No: {results.primary.label} found nothing to explain.", points)
     signal, removal = _signal_point(results), _removal_point(results)
-    order = [removal, *_stability_points(results), *_member_points(results)]
+    if repeats := results.repeats:
+        order = [removal, _repeat_point(repeats)]
+        if repeats.with_signal < len(repeats):
+            signal = Point(
+                "care", "The model beats a simple guess in the first run, but not in all."
+            )
+    else:
+        order = [removal, *_stability_points(results), *_member_points(results)]
     points = [signal, *order, *_check_points(results), *_group_points(results)]
     if results.warnings:
         return Answer("care", "With care: read the warnings first.", points)
@@ -215,12 +266,30 @@ def _stability_points(results: Results) -> list[Point]:
         return [Point("care", "No column stands out from the others.")]
     settled = int((top["best_rank"] == top["worst_rank"]).cummin().sum())
     stable = int((top["top_share"] >= _STABLE_SHARE).sum())
-    places = {0: "first place is open", 1: "first place is settled"}
-    text = places.get(settled, f"the first {settled} places are settled")
+    text = _places(settled)
     if len(spread.columns) > spread.top_k and settled < len(top):
         text += f", and {stable} of the top {len(top)} reliably stay in the top {spread.top_k}"
     tone = "good" if stable == len(top) else "neutral" if 2 * stable > len(top) else "care"
     return [Point(tone, f"When the held-out rows are resampled, {text}.")]
+
+
+def _repeat_point(repeats: Repeats) -> Point:
+    """Other runs test the ranking more severely than other rows or members of one run do."""
+    spread = repeats.frame()
+    held, sometimes = spread[spread["holds"]], int((spread["runs_on_top"] > 0).sum())
+    if held.empty:
+        return Point("care", f"No column leads in all {len(repeats)} runs.")
+    settled = int((spread["best_rank"] == spread["worst_rank"])[: len(held)].cummin().sum())
+    text = f"In {len(repeats)} runs, {counted(len(held), 'column')} always led"
+    if others := sometimes - len(held):
+        text += f" and {others} only sometimes"
+    usual = spread["runs_on_top"].sum() / len(repeats)
+    return Point("good" if 2 * len(held) > usual else "care", f"{text}; {_places(settled)}.")
+
+
+def _places(settled: int) -> str:
+    places = {0: "first place is open", 1: "first place is settled"}
+    return places.get(settled, f"the first {settled} places are settled")
 
 
 def _member_points(results: Results) -> list[Point]:
@@ -237,7 +306,7 @@ def _member_points(results: Results) -> list[Point]:
 def _group_points(results: Results) -> list[Point]:
     groups = results.groups.groups if results.groups else ()
     grouped = {name for group in groups for name in group.columns}
-    if not (leading := [name for name in results.ranked().index[:TOP] if name in grouped]):
+    if not (leading := [name for name in results.leaders().index if name in grouped]):
         return []
     text = f"Columns that move together share their credit, which blurs {named(leading, 3)}."
     return [Point("neutral", text)]
@@ -257,6 +326,11 @@ def masks_sentence(results: Results) -> str:
         return ""
     if len(results.masks.columns) == 1:
         return "With one column, GANDALF's built-in ranking (its masks) has nothing to rank."
+    if results.repeats and len(results.repeats.verdicts) > 1:
+        return (
+            "GANDALF also has a built-in ranking, its masks. Their verdict is "
+            f"{results.repeats.verdict_counts}, so prefer the ranking given above."
+        )
     return f"GANDALF also has a built-in ranking, its masks. They {_MASKS[results.verdict.status]}"
 
 
@@ -265,6 +339,8 @@ def _paired_shares(results: Results) -> pd.DataFrame:
     if not results.others or not results.has_signal:
         return pd.DataFrame(dtype=float)
     shares = {m.name: results.shares(m.ranking) for m in (results.primary, *results.others)}
+    if results.repeats:
+        shares = {name: results.repeats.shares(name).mean(axis=1) for name in shares}
     return pd.DataFrame(shares).reindex(results.ranked().index).fillna(0.0)
 
 
@@ -277,6 +353,14 @@ def disputed_columns(results: Results) -> list[str]:
         bounds = [_share_bounds(results, m.ranking) for m in (results.primary, *results.others)]
         lows, highs = (pd.concat([each[end] for each in bounds], axis=1) for end in ("low", "high"))
         notable &= (lows.max(axis=1) > highs.min(axis=1)).reindex(notable.index)
+    if len(shares) and results.repeats:
+        # The same models must stand apart, and as far, in every run.
+        runs = {model: results.repeats.shares(model) for model in shares}
+        for name in shares.index[notable]:
+            most, least = (
+                runs[m].loc[name] for m in (shares.loc[name].idxmax(), shares.loc[name].idxmin())
+            )
+            notable[name] = bool((most - least >= _NOTABLE_GAP).all())
     return list((high - low)[notable].nlargest(_MAX_DISPUTED).index)
 
 
@@ -308,7 +392,11 @@ def disagreement(results: Results) -> Answer:
     ]
     points = [_overlap_point(results, other) for other in results.others]
     if opposed:
-        points.append(Point("care", f"They find opposite effects for {named(opposed)}."))
+        they = "In the first run, they" if results.repeats else "They"
+        points.append(Point("care", f"{they} find opposite effects for {named(opposed)}."))
+    if results.repeats and not disputed:
+        return Answer("neutral", "No column's weight sets them apart in every run.", points)
+    opposed = [] if results.repeats else opposed
     if not disputed and not opposed:
         points.append(
             Point(
@@ -322,6 +410,10 @@ def disagreement(results: Results) -> Answer:
 
 def _overlap_point(results: Results, other: ModelSummary) -> Point:
     primary = results.primary
+    if repeats := results.repeats:
+        same = int((repeats.shares().idxmax() == repeats.shares(other.name).idxmax()).sum())
+        text = f"rank the same column first in {same} of {len(repeats)} runs"
+        return Point("neutral", f"{primary.label} and {other.label} {text}.")
     ours, theirs = (r[r > 0] for r in map(results.ranked, (primary.ranking, other.ranking)))
     if ours.empty or theirs.empty:
         return Point(
@@ -344,7 +436,7 @@ SECTION = Section(
     values=lambda r: {
         "quality": quality(r),
         "reliance": reliance(r),
-        "top": [row for row in column_rows(r)[:TOP] if row.shares.get(r.primary.ranking)],
+        "top": top_rows(r),
         "belief": belief(r),
         "masks_sentence": masks_sentence(r),
         "disagreement": disagreement(r),

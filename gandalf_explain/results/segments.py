@@ -1,0 +1,131 @@
+"""How the models do in parts of the held-out rows."""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from gandalf_explain.core.errors import counted
+from gandalf_explain.results.labels import metric_label, model_label
+
+MIN_SEGMENT_ROWS = 30
+ERROR_RATE = 0.05
+LONG_COLUMNS = ("column", "level", "rows", "model", "metric", "value", "low", "high", "small")
+RATES = ("selection_rate", "false_positive_rate", "false_negative_rate")
+
+_MAX_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Scores, calibration and rankings of segments: the levels of a column, or the slices found.
+
+    Intervals are 95%. Judgements, calibration curves and rankings are of the primary model.
+
+    Attributes
+    ----------
+    table : DataFrame of column, level, rows, model, metric, value, low, high, small
+        The report's scores, and `predicted_mean`, `observed_mean` and their difference,
+        `calibration_gap`. For two classes also `selection_rate`, `false_positive_rate` and
+        `false_negative_rate`. What is undefined in a segment is NaN.
+    levels : DataFrame of column, level, name, rows, status, loss, other_loss, p_value
+        `loss` is the log loss or the mean absolute error, and `other_loss` that of the other
+        rows. `status` is "worse"; "harder", where closer calls account for the difference; "ok";
+        or, without judgement, "small" or "empty". `p_value` allows for the number tested.
+    calibration : DataFrame of column, level, predicted, observed, rows
+    importance : DataFrame of column, level, input, rank, importance, share
+        The leading inputs by their mean Shapley magnitude.
+    gaps : DataFrame of column, model, metric, value, ratio, judged, low, high, lowest, highest
+        For two classes. `value` is the highest rate less the lowest, and `ratio` the lowest over
+        the highest; `equalized_odds` is the worse of the two error rates'. `judged` and the rest
+        leave out small segments, and the interval allows for every pair of segments.
+    proxies : DataFrame of column, input, level, auc
+        Inputs that tell one of the column's segments from the others, with that held-out ROC AUC.
+    tried : int
+        The number of slices that were searched; 0 for the levels of named columns.
+    """
+
+    table: pd.DataFrame
+    levels: pd.DataFrame
+    calibration: pd.DataFrame
+    importance: pd.DataFrame
+    gaps: pd.DataFrame
+    proxies: pd.DataFrame
+    tried: int = 0
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.levels["column"].unique())
+
+    @property
+    def loss_metric(self) -> str:
+        """What `loss` in `levels` is."""
+        return "mae" if "mae" in set(self.table["metric"]) else "log_loss"
+
+    def of(self, column: str) -> "Segments":
+        """The same results for one column."""
+        parts = {name: part for name, part in vars(self).items() if isinstance(part, pd.DataFrame)}
+        return replace(self, **{name: p[p["column"] == column] for name, p in parts.items()})
+
+    def without_small(self) -> "Segments":
+        """The same results with only the size of a small segment, whose means show single rows."""
+        small = self.levels["status"] == "small"
+        keys = pd.MultiIndex.from_frame(self.levels.loc[small, ["column", "level"]])
+
+        def rest(part: pd.DataFrame) -> pd.DataFrame:
+            return part[~pd.MultiIndex.from_frame(part[["column", "level"]]).isin(keys)]
+
+        parts = {name: rest(getattr(self, name)) for name in ("table", "calibration", "importance")}
+        losses = {name: self.levels[name].mask(small) for name in ("loss", "other_loss")}
+        return replace(self, **parts, levels=self.levels.assign(**losses))  # type: ignore[arg-type]
+
+    def frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def findings(self) -> list[str]:
+        """What is clear beyond sampling error, in sentences; none if nothing is."""
+        losses = [*self.loss_findings("worse"), *self.loss_findings("harder")]
+        return [*losses, *self._gaps(), *self._proxies()]
+
+    def loss_findings(self, status: str) -> list[str]:
+        """The one of `findings` that is about the segments of this status, if there are any."""
+        found = self.levels[self.levels["status"] == status]
+        if found.empty:
+            return []
+        parts = [
+            f"{row.name} ({metric_label(self.loss_metric)} {_figure(row.loss)} against "
+            f"{_figure(row.other_loss)} elsewhere)"
+            for row in found.nlargest(_MAX_NAMED, "loss").itertuples()
+        ]
+        if len(found) > _MAX_NAMED:
+            parts.append(counted(len(found) - _MAX_NAMED, "more segment"))
+        model, where = model_label(self.table["model"].iloc[0]), "; ".join(parts)
+        if status == "worse":
+            return [f"{model} is clearly worse where {where}."]
+        return [f"Close calls are commoner, and so {model}'s loss is higher, where {where}."]
+
+    def _gaps(self) -> list[str]:
+        if self.gaps.empty:
+            return []
+        gaps = self.gaps[self.gaps["model"] == self.table["model"].iloc[0]]
+        rates = self.table.set_index(["column", "level", "model", "metric"])["value"]
+        return [
+            f"The {metric_label(gap.metric)} runs from "
+            + " to ".join(
+                f"{rates[gap.column, level, gap.model, gap.metric]:.1%} for “{level}”"
+                for level in (gap.lowest, gap.highest)
+            )
+            + "."
+            for gap in gaps[(gaps["low"] > 0) & gaps["metric"].isin(RATES)].itertuples()
+        ]
+
+    def _proxies(self) -> list[str]:
+        return [
+            f"{counted(len(found), 'input')} can stand in for {column}: "
+            + ", ".join(f"{row.input} (AUC {row.auc:.2f})" for row in found.itertuples())
+            + "."
+            for column, found in self.proxies.groupby("column", sort=False)
+        ]
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1_000 else f"{value:.3g}"
