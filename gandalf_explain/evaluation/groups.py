@@ -19,6 +19,7 @@ from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import ColumnGroup, ColumnGroups
 
 THRESHOLD = 0.7
+JOINT_STEP, MIN_JOINT_ROWS = 5, 100
 
 
 def correlated_groups(
@@ -47,9 +48,13 @@ def correlated_groups(
     importance = {part: _importance(attributions, [names[at] for at in part]) for part in parts}
     if members and game is not None and explained is not None:
         players = {names[group[0]]: [names[at] for at in group] for group in members}
-        joint = replace(game, groups=players).explain(explained)
-        sizes = replace(joint, weights=attributions.weights).importance()
-        importance |= {group: float(sizes[names[group[0]]]) for group in members}
+        some = slice(None, None, JOINT_STEP if len(explained) > MIN_JOINT_ROWS else 1)
+        part, joint = attributions[some], replace(game, groups=players).explain(explained[some])
+        sizes = replace(joint, weights=part.weights).importance()
+        # Summed values follow the joint ones closely, and so carry them from some rows to all.
+        for group, (name, columns) in zip(members, players.items(), strict=True):
+            summed = _importance(part, columns)
+            importance[group] = float(sizes[name] * (importance[group] / summed if summed else 1))
     groups = [
         ColumnGroup(
             columns=tuple(names[column] for column in group),
