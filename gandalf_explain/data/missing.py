@@ -176,7 +176,8 @@ def _are_codes(values: np.ndarray, counts: np.ndarray, size: int) -> bool:
     if codes[0] == 0:
         # Zero is often a true amount, so the others must keep well away from it.
         low, high = np.abs(rest[np.searchsorted(others.cumsum() / others.sum(), [0.25, 0.75])])
-        return bool(10 * cells < total and gap > 2 * step and low > 2.5 * (high - low) < 2.5 * gap)
+        away = low > 2.5 * (high - low) and gap > max(high - low, 2 * step)
+        return bool(away and 10 * cells < total)
     return bool(gap > span and cells >= 0.005 * total)
 
 

@@ -123,8 +123,8 @@ class Departures:
         least, most = np.fmin.reduce(block), np.fmax.reduce(block)
         self._least, self._most = np.fmin(self._least, least), np.fmax(self._most, most)
         empty += np.count_nonzero(np.isnan(block), axis=0)
-        at = most == self._unseen_code
-        unseen[at] += np.count_nonzero(block[:, at] == most[at], axis=0)
+        at = most >= self._unseen_code
+        unseen[at] += np.count_nonzero(block[:, at] >= self._unseen_code[at], axis=0)
         at = (least < self._low) | (most > self._high)
         cells, low, high = block[:, at], self._low[at], self._high[at]
         with np.errstate(over="ignore", invalid="ignore"):
@@ -169,11 +169,8 @@ class Departures:
                         yield name, f"{name!r} {finding}"
 
     def _other_gaps(self, at: int, profile: Profile) -> str:
-        rows, empty, usual = (
-            self._rows,
-            self._counts[0, at],
-            profile.columns[self._names[at]].missing,
-        )
+        rows, empty = self._rows, self._counts[0, at]
+        usual = profile.columns[self._names[at]].missing
         if abs(empty / rows - usual) < _MISSING_CHANGE and (empty < rows or usual == 1):
             return ""
         unknown = not usual and not profile.estimated
