@@ -48,6 +48,7 @@ def to_document(results: Results) -> Json:
 def from_document(document: Json) -> Results:
     data = document["data"]
     target = {"name": data["target"], "task": data["task"], "classes": data["classes"]}
+    target |= {key: data[key] for key in ("transform", "missing_values") if key in data}
     importance = {
         name: {
             "name": name,

@@ -1,5 +1,7 @@
 """Codes, scales, weights and remembered columns, from `explain`'s arguments to its rows."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from gandalf_explain.pipeline.labelled import as_columns
 from gandalf_explain.pipeline.lineup import line_up
 from gandalf_explain.pipeline.models import MODELS
 from gandalf_explain.pipeline.options import sort_options
+from gandalf_explain.report.document import dumps, from_document, to_document
 from tests.formulas import normal_table
 
 GRADES = ["poor", "fair", "good", "great"]
@@ -50,6 +53,12 @@ def test_a_report_leaves_codes_out_and_states_its_scale(report):
     assert "log(y)" in report.summary()
     row = results.row_explanations[0]
     assert float(row.actual) == pytest.approx(TABLE["y"][int(row.row)], rel=1e-3)
+
+
+def test_saved_results_keep_the_scale_and_the_order_of_levels(report):
+    again = from_document(json.loads(dumps(to_document(report.results))))
+    assert again.data.target == report.results.data.target
+    assert again.attribution_sample.data["grade"].cat.ordered
 
 
 def test_levels_and_times_are_shown_as_the_user_has_them(report):
