@@ -173,8 +173,8 @@ def prepare_dataset(
             split=f"by a separate test table {other.source}".strip()
             if other
             else split.description,
-            train_rows=len(split.train),
-            validation_rows=len(split.validation) + len(choosing.rows if choosing else ()),
+            train_rows=len(split.train) + (len(split.validation) if choosing else 0),
+            validation_rows=len(chosen_at),
             test_rows=len(held_at),
             explained_rows=0,
         ),

@@ -236,8 +236,8 @@ class _Search:
         self.tried.update(steps := [(ranking, min(size, self.width)) for ranking, size in wanted])
         sets = [s for s in dict.fromkeys(self._top(*step) for step in steps) if s not in self.fits]
         if sets:
-            sizes = " or ".join(map(str, sorted({len(names) for names in sets})))
-            progress.announce(f"Refitting on {counted(len(sets), 'set')} of {sizes}")
+            sizes = ", ".join(map(str, sorted({len(names) for names in sets})))
+            progress.announce(f"Refitting on the top {sizes} ({counted(len(sets), 'set')})")
             scheduler = self.job.request.training.scheduler
             found = ordered_map(partial(_refit, self.job.for_workers()), sets, scheduler)
             self.fits.update(zip(sets, progress.track(found, "Refitting", len(sets)), strict=True))

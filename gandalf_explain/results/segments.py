@@ -76,6 +76,9 @@ class Segments:
 
         parts = {name: rest(getattr(self, name)) for name in ("table", "calibration", "importance")}
         losses = {name: self.levels[name].mask(small) for name in ("loss", "other_loss")}
+        telling = self.gaps["column"].isin(keys.get_level_values("column"))
+        hidden = {name: self.gaps[name].mask(telling) for name in ("value", "ratio")}
+        parts["gaps"] = self.gaps.assign(**hidden)
         return replace(self, **parts, levels=self.levels.assign(**losses))  # type: ignore[arg-type]
 
     def frame(self) -> pd.DataFrame:
@@ -106,7 +109,7 @@ class Segments:
     def _gaps(self) -> list[str]:
         if self.gaps.empty:
             return []
-        gaps = self.gaps[self.gaps["model"] == self.table["model"].iloc[0]]
+        gaps = self.gaps[self.gaps["model"] == self.gaps["model"].iloc[0]]
         rates = self.table.set_index(["column", "level", "model", "metric"])["value"]
         return [
             f"The {metric_label(gap.metric)} runs from "

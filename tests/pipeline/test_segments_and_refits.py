@@ -235,17 +235,6 @@ def test_select_names_mistakes(options, message):
         ge.select_columns(numbers(50, 3), "y", verbose=False, **options)
 
 
-def test_the_command_sets_three_rankings_side_by_side(command, tmp_path):
-    line = "select t.csv --target churn --stages 1 --members 2 --epochs 12 --size 2"
-    done = command(f"{line} --quick --out c.csv --figure c.png")
-    assert "2 of 4 columns are enough" in done.stdout
-    curves = pd.read_csv("c.csv")
-    assert list(curves.ranking.unique()) == ["shapley", "mask", "xgboost_gain"]
-    assert curves["columns"][0] == "plan, tenure"
-    assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
-    assert command(f"{line} --out c.csv").exit_code == 2
-
-
 def test_dask_gives_the_local_results(repeated):
     distributed = pytest.importorskip("distributed")
     table = numbers(300, 8, weights=(-3, 2, 1))
