@@ -147,7 +147,7 @@ def repeat_scores(repeats: Repeats, ax: Axes | None = None, *, metric: str | Non
     sheet = Sheet(ax, 2.2)
     for model, pen in pens.items():
         scores = repeats.score(metric, model)
-        sheet.ax.plot(scores.index, scores, **pen.line(linewidth=0.8, markersize=6))
+        sheet.ax.plot(scores.index, scores, **pen.line(linestyle="none", markersize=6, alpha=0.85))
     number_axis(sheet.ax.xaxis, "Run", ticks=12, whole=True, grid=False)
     number_axis(sheet.ax.yaxis, capitalised(metric_label(metric)), ticks=5)
     sheet.finish(

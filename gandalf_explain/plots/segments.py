@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from gandalf_explain.core.errors import InputError, unknown_name
@@ -174,5 +175,8 @@ def _draw_scores(
         y = np.arange(len(own)) + 0.6 * ((at + 0.5) / len(pens) - 0.5)
         low, high, value = (own[name].to_numpy(dtype=float) for name in ("low", "high", "value"))
         for rows, face, alpha in ((~small, pen.color, 1.0), (small, "white", 0.35)):
-            ax.hlines(y[rows], low[rows], high[rows], pen.color, linewidth=1.3, alpha=alpha)
+            ends = np.column_stack([low, y, high, y])[rows].reshape(-1, 2, 2)
+            lines = LineCollection(list(ends), colors=pen.color, linewidths=1.3, alpha=alpha)
+            # A small segment's wide interval would squeeze the others.
+            ax.add_collection(lines, autolim=rows is not small or bool(small.all()))
             ax.plot(value[rows], y[rows], **pen.line(linestyle="none", markerfacecolor=face))
