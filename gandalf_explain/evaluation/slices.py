@@ -43,6 +43,8 @@ _PAIR_DISCOUNT = 0.9
 _MAX_LOG_LOSS = math.log(1_000)
 _STRATA = 25
 _ROUNDING_MOVES = 0.02
+_MIN_DAYS_CUT_WHOLE = 40
+_END_OF_DAY = 1 - 1e-9
 
 
 class Condition(NamedTuple):
@@ -76,6 +78,11 @@ class CodedColumn:
     def _sorted(self) -> np.ndarray:
         return np.sort(self.numbers[~np.isnan(self.numbers)])
 
+    @cached_property
+    def _by_day(self) -> bool:
+        """Whether dates can be cut, and named, without a time of day."""
+        return bool(np.ptp(self._sorted) > _MIN_DAYS_CUT_WHOLE or not (self._sorted % 1).any())
+
     def conditions(self, ranges: Sequence[tuple[float, float]]) -> list[Condition]:
         """One for each level or each of these ranges of quantiles, and one for missing cells."""
         if self.levels is not None:
@@ -100,6 +107,8 @@ class CodedColumn:
         cells = self._sorted
         last = max(int(cells.searchsorted(cells[-1])) - 1, 0)
         edge = float(cells[min(int(share * (len(cells) - 1)), last)])
+        if self.is_date and self._by_day:
+            return math.floor(edge) + _END_OF_DAY
         below = cells.searchsorted(edge, "right")
         slack = _ROUNDING_MOVES * min(below, len(cells) - below)
         rounded = (float(f"{edge:.{digits}g}") for digits in range(1, 18))
@@ -116,8 +125,9 @@ class CodedColumn:
     def shown(self, number: float) -> str:
         if not self.is_date or math.isinf(number):
             return f"{number + 0.0:.15g}"
-        moment = pd.Timestamp(round(number * 86_400), unit="s")
-        return str(moment if (self._sorted % 1).any() else moment.date())
+        if self._by_day:
+            return str(pd.Timestamp(math.floor(number), unit="D").date())
+        return str(pd.Timestamp(round(number * 86_400), unit="s"))
 
 
 def coded_columns(codebook: Codebook, values: Tensor) -> list[CodedColumn]:

@@ -70,7 +70,9 @@ def segment_scores(
     for panel, metric in zip(sheet.axes, metrics, strict=True):
         _draw_scores(panel, table[table["metric"] == metric], levels, pens)
         label = wrap(capitalised(metric_label(metric)), 60 // len(metrics))
-        (share_axis if metric in _SHARES else number_axis)(panel.xaxis, label, ticks=3)
+        (share_axis if metric in _SHARES else number_axis)(
+            panel.xaxis, label, ticks=max(3, 10 // len(metrics))
+        )
         name_rows(panel, labels, show=panel is sheet.ax)
         if metric == "calibration_gap":
             zero_line(panel, "x")
@@ -159,7 +161,7 @@ def _leading(levels: pd.DataFrame, most: int) -> pd.DataFrame:
 
 
 def _names(segments: Segments, levels: pd.DataFrame) -> list[str]:
-    return short_names(levels["name"], 75) if segments.tried else short_names(levels["level"], 24)
+    return short_names(levels["name"], 75) if segments.tried else short_names(levels["level"], 28)
 
 
 def _label(name: str, rows: int) -> str:

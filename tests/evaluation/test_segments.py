@@ -163,6 +163,8 @@ def test_a_rate_without_rows_is_undefined_and_stays_out_of_the_gap():
         (np.r_[np.arange(100), np.full(900, 100.0)], ["≤ 99", "> 99"]),
         (np.tile([2.0, 10, 0.5, np.nan], 9), ["0.5", "2", "10", "(missing)"]),
         (pd.date_range("2024-01-01", periods=13), ["≤ 2024-01-04", "> 2024-01-04, ≤ 2024-01-07"]),
+        (pd.date_range("2024-01-01", periods=400, freq="7h"), ["≤ 2024-01-29"]),
+        (pd.date_range("2024-01-01", periods=17, freq="3h"), ["≤ 2024-01-01 12:00:00"]),
         ([f"s{n % 70:02}" for n in range(690)], ["s00", "s01"]),
     ],
 )
