@@ -31,7 +31,7 @@ from tests.adapters.models import SIGNAL, TARGETS, X, cat, fit, lgbm, one_hot, o
 pytestmark = pytest.mark.filterwarnings("error::gandalf_explain.GandalfWarning")
 CPU = torch.device("cpu")
 TRAIN, TEST = slice(220), slice(220, None)
-TINY = {"n_members": 1, "n_stages": 1, "max_epochs": 2}
+TINY = {"n_members": 2, "n_stages": 1, "max_epochs": 2}
 NUMBERS = X[["net size", "visits"]].fillna(1)
 SOLD = TARGETS["two"].map({0: "no", 1: "yes"})
 noise = np.random.default_rng(2).normal
@@ -357,3 +357,19 @@ def test_the_trained_xgboost_is_an_ordinary_booster(task, tmp_path):
         expected = model.predict(cells) if task == "quantity" else model.predict_proba(cells)
         found = booster.inplace_predict(plain if cells is plain else model.inputs(cells))
         np.testing.assert_allclose(found, expected[:, 1] if task == "two" else expected, rtol=1e-5)
+
+
+def test_the_command_reports_on_a_model_file_alone(command):
+    model = lgbm("two").fit(X[TRAIN], TARGETS["two"][TRAIN])
+    model.booster_.save_model("model.txt")
+    for name, rows in (("a.csv", TRAIN), ("b.csv", TEST)):
+        X.assign(y=SOLD)[rows].to_csv(name, index=False)
+    line = "report a.csv --target y --test b.csv --out out --quick --no-train --compare "
+    assert "Put a model's name first" in command(line + "model.txt").output
+    assert "twice" in command(line + "a=model.txt --compare a=model.txt").output
+    assert command(line + "mine=model.txt --no-row-values").exit_code == 0
+
+    report = ge.load_report("out")
+    assert report.models == {} and report.model is None and report.predictions is None
+    assert list(report.scores) == ["mine", "naive"] and list(report.importance) == ["mine_shapley"]
+    assert report.scores.mine.accuracy == pytest.approx(model.score(X[TEST], TARGETS["two"][TEST]))
