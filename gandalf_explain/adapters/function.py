@@ -25,4 +25,4 @@ class FunctionAdapter(Adapter):
         if isinstance(returned, pd.DataFrame) and returned.shape[1] > 1:
             return list(returned.columns)
         classes = getattr(getattr(self.model, "__self__", None), "classes_", None)
-        return None if classes is None else list(classes)
+        return None if classes is None else list(classes) or None

@@ -29,7 +29,7 @@ class SklearnAdapter(Adapter):
     @property
     def is_fitted(self) -> bool:
         try:
-            if isinstance(self.model, BaseEstimator):
+            if isinstance(self.model, BaseEstimator) and hasattr(self.model, "fit"):
                 check_is_fitted(self.model)
         except NotFittedError:
             return False
@@ -38,11 +38,17 @@ class SklearnAdapter(Adapter):
     @property
     def task(self) -> Task | None:
         said = hasattr(self.model, "__sklearn_tags__") and is_classifier(self.model)
-        return "classification" if said or hasattr(self.model, "classes_") else "regression"
+        return "classification" if said or len(self._classes) else "regression"
+
+    @property
+    def _classes(self) -> Sequence[Any]:
+        """Empty for a regressor: CatBoost's have the attribute too."""
+        classes = getattr(self.model, "classes_", None)
+        return () if classes is None else classes
 
     @property
     def labels(self) -> Sequence[Any] | None:
-        if (classes := getattr(self.model, "classes_", None)) is None:
+        if not len(classes := self._classes):
             return None
         if np.ndim(classes[0]):
             raise InputError(

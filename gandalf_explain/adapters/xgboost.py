@@ -1,4 +1,7 @@
-"""XGBoost's `XGBClassifier`, `XGBRegressor` and `Booster`."""
+"""XGBoost's `XGBClassifier`, `XGBRegressor` and `Booster`.
+
+The library is imported only once such a model arrives, since on macOS it brings a second OpenMP.
+"""
 
 import json
 from collections.abc import Collection, Sequence
@@ -10,14 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import xgboost
 from scipy.special import expit, softmax
 
 from gandalf_explain.adapters.base import Adapter, Labelled
 from gandalf_explain.adapters.boosters import BoosterAdapter
 from gandalf_explain.adapters.native_table import as_given
-from gandalf_explain.adapters.xgboost_export import TrainedXGBoost
-from gandalf_explain.adapters.xgboost_trees import intact_levels, stored_levels
 from gandalf_explain.core.errors import warn
 from gandalf_explain.data.target import Task
 
@@ -37,6 +37,10 @@ class XGBoostAdapter(BoosterAdapter):
         """JSON or UBJSON. A wrapper's file opens as that wrapper, so it keeps its best round."""
         if not (start.lstrip().startswith(b"{") and b"learner" in start[:64]):
             return None
+        import xgboost
+
+        from gandalf_explain.adapters.xgboost_export import TrainedXGBoost
+
         content = bytearray(path.read_bytes())
         booster = xgboost.Booster(model_file=content)
         kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
@@ -49,12 +53,11 @@ class XGBoostAdapter(BoosterAdapter):
 
     @property
     def _is_bare(self) -> bool:
-        return isinstance(self.model, xgboost.Booster)
+        return not hasattr(self.model, "get_booster")
 
     @property
-    def _booster(self) -> xgboost.Booster:
-        booster: xgboost.Booster = self.model if self._is_bare else self.model.get_booster()
-        return booster
+    def _booster(self) -> Any:
+        return self.model if self._is_bare else self.model.get_booster()
 
     @property
     def is_fitted(self) -> bool:
@@ -109,6 +112,8 @@ class XGBoostAdapter(BoosterAdapter):
 
     def categories(self, cells: pd.DataFrame) -> dict[str, pd.Series]:
         """Without a record of its levels, a model can only be given a column as it is."""
+        from gandalf_explain.adapters.xgboost_trees import intact_levels, stored_levels
+
         stored, names = stored_levels(self._booster), list(cells.columns)
         found = {name: cells[name] for name in self.coded(names)}
         for name, column in found.items():
@@ -153,7 +158,9 @@ class XGBoostAdapter(BoosterAdapter):
             return np.asarray(self.model.predict(self._matrix(table, offsets), output_margin=True))
         return np.asarray(self.model.predict(table, output_margin=True, base_margin=offsets))
 
-    def _matrix(self, table: Any, offsets: np.ndarray | None) -> xgboost.DMatrix:
+    def _matrix(self, table: Any, offsets: np.ndarray | None) -> Any:
+        import xgboost
+
         return xgboost.DMatrix(table, base_margin=offsets, enable_categorical=True)
 
     def fit_options(self, model: Any, X: pd.DataFrame) -> dict[str, Any]:

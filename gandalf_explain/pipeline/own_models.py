@@ -24,6 +24,7 @@ from gandalf_explain.pipeline.options import TableOptions
 # Gaussian noise reaches about so many standard deviations from a column's mean.
 _NOISE_REACH = 5.5
 _PROBED_ROWS = 200
+_MIN_CHANCE = 1e-9
 
 
 def _own_cells(table: LabelledTable) -> pd.DataFrame:
@@ -172,6 +173,8 @@ class OwnTable:
     ) -> TablePredictor:
         """The model over the report's values, after every check that it is read rightly."""
         brought = trained_on is None
+        if brought and len(self.parts) > 1 and getattr(adapter.model, "origin_", None) is None:
+            _check_unseen(adapter.name, *self.parts)
         cells = self.cells if trained_on is None else trained_on
         columns = _columns(adapter, self.main) if brought else list(cells.columns)
         template = self.main.template if brought else None
@@ -210,6 +213,20 @@ def _stacked(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     main, test = parts
     absent = main.iloc[[0] * len(test)]
     return pd.DataFrame({n: joined(main[n], test.get(n, absent[n])) for n in main.columns})
+
+
+def _check_unseen(name: str, table: Rows, test: Rows) -> None:
+    """Refuse a test table that lies within the table, unless rows repeat that often by chance."""
+    known, held_out = (
+        pd.util.hash_pandas_object(pd.DataFrame(np.c_[rows.values, rows.y]), index=False)
+        for rows in (table, test)
+    )
+    repeating = (known.duplicated(keep=False).sum() + 1) / (len(known) + 1)
+    if held_out.isin(known).all() and repeating ** len(held_out) < _MIN_CHANCE:
+        raise InputError(
+            f"Every test row is also in the table, where the model {name!r} may have trained on "
+            "it, so none can be called held out. Give as the table only the training rows."
+        )
 
 
 def _takes_noise(predictor: TablePredictor, rows: Rows) -> bool:

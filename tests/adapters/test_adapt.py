@@ -50,7 +50,7 @@ def test_boosters_get_their_columns_in_the_types_of_training(make, task, tmp_pat
 
 
 @pytest.mark.parametrize("task", TARGETS)
-@pytest.mark.parametrize("last", [None, xgb, lgbm])
+@pytest.mark.parametrize("last", [None, xgb, lgbm, cat])
 def test_a_pipeline_reads_the_users_own_columns(task, last):
     table = X.astype({"shop": str})
     model = one_hot(task, last and last(task)).fit(table, TARGETS[task])

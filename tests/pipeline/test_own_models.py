@@ -157,6 +157,15 @@ def test_an_unfitted_estimator_is_cloned_and_never_sees_held_out_rows(make, task
     assert torch.equal(predict_raw(again.predictor, dataset.test.values), found)
 
 
+def test_an_unfitted_gandalf_can_be_compared():
+    model = ge.GandalfClassifier(**TINY, verbose=False)
+    dataset, (mine,) = prepared(X.assign(y=SOLD), models={"mine": model}, positive_class="no")
+    expected = -own_raw(mine.fitted, X.loc[dataset.test_labels])
+    np.testing.assert_allclose(
+        predict_raw(mine.predictor, dataset.test.values), expected, atol=1e-4
+    )
+
+
 @pytest.mark.parametrize("make", [xgb, lgbm, cat])
 def test_an_unfitted_booster_stops_early_on_the_validation_rows(make):
     rounds = {"iterations" if make is cat else "n_estimators": 300, "early_stopping_rounds": 3}
@@ -278,6 +287,10 @@ LINEAR = LinearRegression().fit(NUMBERS, SIGNAL)
 MISTAKES = {
     "none can be called held out": {"models": {"mine": LINEAR}},
     "so none can be called": {"models": {"new": LinearRegression(), "mine": LINEAR.predict}},
+    "Every test row is also in": {
+        "models": {"mine": LINEAR},
+        "test": NUMBERS.assign(y=SIGNAL)[TEST],
+    },
     "Give models with names": {"models": [LINEAR]},
     "'XGBoost' is already taken": {"models": {"XGBoost": LINEAR}},
     "'naive' is already taken": {"models": {"naive": LINEAR}},
@@ -321,7 +334,8 @@ def test_a_report_gives_back_its_models_and_predictions(compared):
         assert report.scores.loc["log_loss", name] == pytest.approx(log_loss(rows.y, shares), 1e-4)
 
 
-def test_the_folder_keeps_our_models_and_the_predictions(compared, tmp_path):
+def test_the_folder_keeps_our_models_and_the_predictions(compared, tmp_path, monkeypatch):
+    monkeypatch.setattr("gandalf_explain.report.folder._draw", lambda _: {"report.html": b""})
     table, report = compared
     folder = report.save(tmp_path / "out").parent
     again = ge.load_report(folder)
