@@ -28,7 +28,7 @@ def titanic(shared):
 
 def gandalf(task):
     kind = ge.GandalfRegressor if task == "quantity" else ge.GandalfClassifier
-    return kind(n_members=1, n_stages=2, max_epochs=5, random_state=0, verbose=False)
+    return kind(n_members=2, n_stages=2, max_epochs=5, random_state=0, verbose=False)
 
 
 def function(task):

@@ -303,7 +303,7 @@ MISTAKES = {
     "no model to explain": {"train": False},
     "'n_stages' cannot apply": {"models": {"mine": LINEAR}, "train": False, "n_stages": 2},
     "A base margin is for": {"models": {"mine": LINEAR}, "base_margin": "visits"},
-    "'mine' raised .*being trained": {"models": {"mine": LinearRegression(tol="a")}},
+    "'mine' raised .*being trained": {"models": {"mine": LinearRegression(positive="a")}},
 }
 
 
