@@ -50,7 +50,7 @@ from gandalf_explain.model import (
 
 _CHUNK_CELLS = 2**20
 # Explaining is slow. Shorter chunks keep the progress moving and every worker busy.
-_MAX_EXPLAINED_ROWS, _MAX_REASONED_ROWS = 4_096, 512
+_MAX_EXPLAINED_ROWS, _MAX_REASONED_ROWS = 4_096, 256
 _TYPED_CELLS = 2**21
 _METHODS = (Game.name, *METHODS)
 # For Shapley values each row draws its own part of the background.
@@ -175,12 +175,15 @@ class PredictionFile:
         Its columns, in order.
     notes : tuple of str
         How the table was read, and what the attributions mean.
+    reason_units : str
+        What the reasons' effects are measured in, if there are any.
     """
 
     path: Path
     rows: int
     columns: tuple[str, ...]
     notes: tuple[str, ...]
+    reason_units: str = ""
 
     def frame(self) -> pd.DataFrame:
         """Read the whole file into memory."""
@@ -310,7 +313,8 @@ def predict(
         write_frames(out, frames, overwrite)
     for note in source.departures.notes() if source.departures else ():
         warn(note)
-    return PredictionFile(out, source.rows, tuple(names), tuple(notes))
+    units = _reason_units(predictor) if reasons else ""
+    return PredictionFile(out, source.rows, tuple(names), tuple(notes), units)
 
 
 class _Source:
@@ -434,7 +438,7 @@ def _explainer(predictor: Any, method: str, rows: Any, n_samples: int, seed: int
 def _small_background(predictor: Any, rows: Any) -> Tensor:
     """The same under every seed, since another background would change the reasons."""
     values = background_values(predictor, rows, _MAX_BACKGROUND, 0)
-    outputs = to_output(exact_raw(in_own_units(predictor), values), usual_output(predictor.target))
+    outputs = _usual_outputs(predictor, values)
     goal = outputs[:, 0] if outputs.shape[1] == 1 else outputs.argmax(dim=1)
     is_categorical = predictor.codebook.is_categorical
     return representative_rows(values, is_categorical, _MAX_REASON_BACKGROUND, goal).cpu()
@@ -445,15 +449,21 @@ def _background_words(background: Tensor, stored: bool) -> str:
     return f"{len(background):,} {kind}"
 
 
+def _reason_units(predictor: Predictor) -> str:
+    target = in_own_units(predictor).target
+    units = output_units(target, usual_output(target))
+    return f"{units} of the predicted class" if target.output_classes else units
+
+
 def _meaning_of_reasons(predictor: Predictor, reasons: _Reasons, stored: bool) -> str:
-    predictor, output = in_own_units(predictor), usual_output(predictor.target)
     against = _background_words(reasons.background, stored)
+    meaning = f"Reasons are Shapley values in {_reason_units(predictor)}, against {against}"
     if predictor.target.output_classes:
-        return (
-            f"Reasons are Shapley values in the predicted class's probability, against {against}."
-        )
-    mean = to_output(exact_raw(predictor, reasons.background.to(predictor.device)), output).mean()
-    return (
-        f"Reasons are Shapley values in {output_units(predictor.target, output)}, against "
-        f"{against}, whose mean is {float(mean):.4g}."
-    )
+        return f"{meaning}."
+    outputs = _usual_outputs(predictor, reasons.background)
+    return f"{meaning}, whose mean is {float(outputs.mean()):.4g}."
+
+
+def _usual_outputs(predictor: Predictor, values: Tensor) -> Tensor:
+    raw = exact_raw(in_own_units(predictor), values.to(predictor.device))
+    return to_output(raw, usual_output(predictor.target))

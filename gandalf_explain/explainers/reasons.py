@@ -24,9 +24,9 @@ from gandalf_explain.model import (
 )
 from gandalf_explain.results.effects import EMPTY, WhatIf
 
-# Orders for each background row, round by round. A row goes on while its two leaders are within
-# so many standard errors. One order and its reverse overstate those, hence the first number.
-_ROUNDS = ((2, 1.0), (8, 2.0), (32, 0.0))
+# Further orders for each background row, round by round. A row goes on while its two leaders are
+# within so many standard errors. One order and its reverse overstate those about twofold.
+_ROUNDS = ((2, 1.0), (6, 1.5), (24, 0.0))
 _POINTS, _LEVELS, _MAX_ROWS = 21, 100, 100_000
 
 
@@ -46,7 +46,7 @@ def strongest_reasons(
     """
     predictor = in_own_units(predictor)
     effects = np.zeros(tuple(values.shape))
-    rows = np.arange(len(values))
+    rows, spent = np.arange(len(values)), 0
     for at, (orders, margin) in enumerate(_ROUNDS):
         output = usual_output(predictor.target)
         game = Game(predictor, background, orders * len(background), derive_seed(seed, at), output)
@@ -56,8 +56,10 @@ def strongest_reasons(
         if found.classes:
             predicted = np.arange(len(rows)), slice(None), found.outputs.argmax(axis=1)
             own, errors = own[predicted], errors[predicted]
-        effects[rows] = own
-        rows = rows[_is_close(own if positive_only else np.abs(own), errors, margin)]
+        spent += orders
+        effects[rows] += (own - effects[rows]) * orders / spent
+        strengths = effects[rows] if positive_only else np.abs(effects[rows])
+        rows = rows[_is_close(strengths, errors * np.sqrt(orders / spent), margin)]
         if not len(rows):
             break
     strengths = effects if positive_only else np.abs(effects)

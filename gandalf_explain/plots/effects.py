@@ -449,8 +449,9 @@ def small_panels(ax: Panels, count: int) -> Sheet:
 def one_scale(sheet: Sheet, label: str) -> None:
     """Give all small panels one y axis. The caller's own Axes do not share theirs."""
     limits = np.array([panel.get_ylim() for panel in sheet.axes])
+    room = 0.04 * np.ptp(limits)
     for at, panel in enumerate(sheet.axes):
-        panel.set_ylim(limits.min(), limits.max())
+        panel.set_ylim(limits.min() - room, limits.max() + room)
         number_axis(panel.yaxis, "" if at % 3 else label, ticks=4)
         panel.tick_params(labelleft=not at % 3)
 

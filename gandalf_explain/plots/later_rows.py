@@ -29,7 +29,15 @@ from gandalf_explain.plots.effects import (
 )
 from gandalf_explain.plots.sheet import Panels, Sheet
 from gandalf_explain.plots.style import BLUE, CRIMSON, GREY, ORANGE, Pen, themed
-from gandalf_explain.plots.text import left_out, number, short_names, shorten, units_label, wrap
+from gandalf_explain.plots.text import (
+    axis_title,
+    left_out,
+    number,
+    short_names,
+    shorten,
+    units_label,
+    wrap,
+)
 from gandalf_explain.results.drift import Drift
 from gandalf_explain.results.effects import EMPTY, WhatIf
 
@@ -139,14 +147,15 @@ def reason_bars(predictions: Any, ax: Axes | None = None, *, row: int = 0) -> Ax
     sheet = Sheet(ax, 0.33 * len(stems) + 0.8)
     sheet.ax.barh(range(len(stems)), effects, 0.7, color=np.where(effects > 0, CRIMSON, BLUE))
     name_rows(sheet.ax, labels or ["no reason"])
-    is_share = table.columns.str.startswith("probability_").any()
-    number_axis(sheet.ax.xaxis, f"Effect on the {'probability' if is_share else 'prediction'}")
+    units = getattr(predictions, "reason_units", "the prediction")
+    number_axis(sheet.ax.xaxis, axis_title("Effect on", units_label(units), 44))
     zero_line(sheet.ax, "x")
-    predicted = cells["prediction"]
+    is_class, predicted = table.columns.str.startswith("probability_").any(), cells["prediction"]
     sheet.finish(
-        f"Why row {row:,} is predicted as {shorten(predicted) if is_share else number(predicted)}",
+        f"Why row {row:,} is predicted as {shorten(predicted) if is_class else number(predicted)}",
         "Shapley values against the background.",
-        "With two classes, the probability is the positive one's." * bool(is_share),
+        "With two classes they are in the positive one's probability."
+        * bool(is_class and table is predictions),
     )
     return sheet.ax
 
