@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy.optimize import nnls
-from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
+from sklearn.metrics import euclidean_distances
 from torch import Tensor
 
 from gandalf_explain.data.codebook import Codebook
@@ -239,13 +239,14 @@ def _donors(link: _Link, moved: np.ndarray, side: int) -> np.ndarray:
     Likeness is in the columns that stay, each by how closely it goes with the tied ones, so a
     customer of one month is not given the total charges of five years.
     """
-    ranks = rankdata(np.nan_to_num(link.cells, nan=-np.inf), axis=0) / len(link.rows)
     offered = link.offered[side][:MAX_DONORS]
-    centred = ranks[offered] - ranks[offered].mean(axis=0)
+    ranks = rankdata(np.nan_to_num(link.cells[np.append(moved, offered)], nan=-np.inf), axis=0)
+    takers, givers = np.split(ranks / len(ranks), [len(moved)])
+    centred = givers - givers.mean(axis=0)
     unit = centred / np.linalg.norm(centred, axis=0).clip(min=1e-9)
     closeness = np.square(unit.T @ unit[:, link.tied]).max(axis=1)
     closeness[list(link.tied)] = 0
-    distances = cdist(ranks[moved] * closeness, ranks[offered] * closeness)
+    distances = euclidean_distances(takers * closeness, givers * closeness)
     # Among rows that are about as like, any may give: one donor for all would be one draw.
     distances += np.random.default_rng(side).uniform(0, 0.02, distances.shape)
     return np.where(link.at_end[moved] == side, moved, offered[distances.argmin(axis=1)])
