@@ -88,7 +88,8 @@ def by_split(rows: pd.DataFrame, across: str, value: str, names: list[str]) -> p
     means = (
         rows.astype({value: float}).groupby(["table", "split", across], sort=False)[value].mean()
     )
-    return means.unstack(sort=False).reindex(columns=names)
+    # pandas 2.2 puts values under the wrong labels in `unstack(sort=False)`.
+    return means.unstack().reindex(index=means.index.droplevel(across).unique(), columns=names)
 
 
 def _described(found: pd.DataFrame) -> str:
