@@ -180,6 +180,7 @@ def test_a_reports_effects_and_pairs_are_those_of_the_heavy_rows():
 
 
 def test_effects_are_partial_dependence_where_columns_are_independent():
+    pytest.importorskip("sklearn", "1.7")  # for custom_values
     rng = np.random.default_rng(1)
     table = normal_table(4_000, 2).assign(size=rng.integers(4, size=4_000).astype(float))
     odds = np.sin(2 * table["x1"]) + 0.5 * table["x2"] * table["size"] + 0.4 * table["size"]
