@@ -1,6 +1,7 @@
 """Explanations of single rows: typical ones, the worst errors, and those the user names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,14 @@ from gandalf_explain.data.target import Target
 from gandalf_explain.evaluation.metrics import predicted_classes, row_losses
 from gandalf_explain.explainers.probing import cell_text, number_text
 from gandalf_explain.explainers.shapley import Game, by_output
-from gandalf_explain.model import Predictor, log_probabilities, predict_raw
+from gandalf_explain.model import Predictor, in_own_units, log_probabilities, predict_raw
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.effects import RowExplanation, Waterfall
 
 MAX_TYPICAL = 3
 MAX_NAMED = 50
 SHOWN_COLUMNS = 10
+MAX_CLASSES = 30
 # A single row is read closely, so it gets far more background rows than those of an importance.
 _MIN_DRAWS, MAX_DRAWS = 16, 512
 _PREDICTIONS_A_ROW = 16_000
@@ -30,7 +32,7 @@ _TYPICAL_PREDICTIONS = {"low": 0.1, "middle": 0.5, "high": 0.9}
 
 
 class _Choice(NamedTuple):
-    label: str
+    label: Any
     reason: str
     title: str
     values: Tensor
@@ -67,6 +69,7 @@ def explain_rows(
     seed: int,
     named: Rows | None = None,
     named_labels: Sequence[Any] | pd.Index = (),
+    row_name: Callable[[Any], str] = "Row {}".format,
 ) -> tuple[RowExplanation, ...]:
     """Explain the named rows, then held-out ones chosen by the first model's predictions."""
     first = next(iter(predictors.values()))
@@ -75,16 +78,27 @@ def explain_rows(
     values = torch.stack([choice.values for choice in choices])
     draws = max(_MIN_DRAWS, min(MAX_DRAWS, _PREDICTIONS_A_ROW // (2 * values.shape[1])))
     ordered = by_output(first, background)
-    attributions = {
-        name: Game(model, ordered, 2 * draws, seed, draws=draws).explain(values)
-        for name, model in predictors.items()
-    }
-    return tuple(_explanation(first, choice, at, attributions) for at, choice in enumerate(choices))
+
+    def explained(models: Mapping[str, Predictor], output: str) -> dict[str, Attributions]:
+        return {
+            name: Game(model, ordered, 2 * draws, seed, output, draws=draws).explain(values)
+            for name, model in models.items()
+        }
+
+    found = {"raw": explained(predictors, "raw")}
+    if first.target.is_classification:
+        found["probability"] = explained(predictors, "probability")
+    elif first.target.transform:
+        found["own"] = explained({n: in_own_units(model) for n, model in predictors.items()}, "raw")
+    return tuple(
+        _explanations(first, choice, at, found, row_name(choice.label))
+        for at, choice in enumerate(choices)
+    )
 
 
 def _named(rows: Rows, labels: list[Any]) -> list[_Choice]:
     return [
-        _Choice(str(label), "named", "A row you named", values, y)
+        _Choice(label, "named", "A row you named", values, y)
         for label, values, y in zip(labels, rows.values, rows.y.tolist(), strict=True)
     ]
 
@@ -105,7 +119,7 @@ def _chosen(predictor: Predictor, test: Rows, labels: pd.Index) -> list[_Choice]
     reasons = {"typical": typical, "worst": dict(zip(wrong, _WORST, strict=False))}
     picked = [(at, reason, title) for reason, rows in reasons.items() for at, title in rows.items()]
     return [
-        _Choice(str(labels[at]), reason, title, test.values[at], float(test.y[at]))
+        _Choice(labels[at], reason, title, test.values[at], float(test.y[at]))
         for at, reason, title in picked
     ]
 
@@ -133,36 +147,59 @@ def _typical_numbers(table: pd.DataFrame) -> dict[int, str]:
     }
 
 
+def _explanations(
+    predictor: Predictor,
+    choice: _Choice,
+    at: int,
+    found: dict[str, dict[str, Attributions]],
+    name: str,
+) -> RowExplanation:
+    """The raw output of the class that the first model predicts, with all the others inside."""
+    raws = {model: np.atleast_1d(own.outputs[at]) for model, own in found["raw"].items()}
+    predicted = (int(raw.argmax()) for raw in raws.values())
+    classes = dict.fromkeys([*predicted, *range(min(predictor.target.n_outputs, MAX_CLASSES))])
+    first, *others = (
+        _explanation(predictor, choice, at, attributions, output, position, raws)
+        for output, attributions in found.items()
+        for position in classes
+    )
+    return replace(first, name=name, alternatives=tuple(replace(one, name=name) for one in others))
+
+
 def _explanation(
-    predictor: Predictor, choice: _Choice, at: int, attributions: dict[str, Attributions]
+    predictor: Predictor,
+    choice: _Choice,
+    at: int,
+    attributions: dict[str, Attributions],
+    output: str,
+    position: int,
+    raws: dict[str, np.ndarray],
 ) -> RowExplanation:
     target, codebook = predictor.target, predictor.codebook
-    output = int(np.argmax(next(iter(attributions.values())).outputs[at]))
-    parts = [_contributions(one, at, output) for one in attributions.values()]
+    parts = [_contributions(one, at, position) for one in attributions.values()]
     order = np.argsort(-np.abs(parts).max(axis=0), kind="stable")
     # A bar for one other column would take the room of that column's own.
     shown = order if len(order) <= SHOWN_COLUMNS + 1 else order[:SHOWN_COLUMNS]
     columns = tuple(codebook.names[column] for column in shown)
     cells = choice.values.cpu().numpy()[shown]
+    units = next(iter(attributions.values())).units
+    class_name = target.output_classes[position] if target.output_classes else ""
     return RowExplanation(
-        row=choice.label,
+        row=str(choice.label),
         reason=choice.reason,
         title=choice.title,
         actual=str(target.classes[int(choice.y)]) if target.classes else _amount(target, choice.y),
-        units=_units(target, output),
+        units=f"{units} of {target.name} = {class_name}" if target.output_classes else units,
         columns=columns,
         cells=tuple(cell_text(codebook, *cell) for cell in zip(columns, cells, strict=True)),
         others=len(order) - len(shown),
         waterfalls={
-            name: _waterfall(target, one, at, output, shown) for name, one in attributions.items()
+            name: _waterfall(target, one, at, position, shown, raws[name].astype(np.float64))
+            for name, one in attributions.items()
         },
+        class_name=class_name,
+        output=output,
     )
-
-
-def _units(target: Target, output: int) -> str:
-    if target.n_outputs == 1:
-        return target.units
-    return f"{target.units} of {target.name} = {target.classes[output]}"
 
 
 def _contributions(attributions: Attributions, at: int, output: int) -> np.ndarray:
@@ -171,19 +208,25 @@ def _contributions(attributions: Attributions, at: int, output: int) -> np.ndarr
 
 
 def _waterfall(
-    target: Target, attributions: Attributions, at: int, output: int, shown: np.ndarray
+    target: Target,
+    attributions: Attributions,
+    at: int,
+    position: int,
+    shown: np.ndarray,
+    raw: np.ndarray,
 ) -> Waterfall:
-    parts = _contributions(attributions, at, output)
-    raw = np.atleast_1d(attributions.outputs[at]).astype(np.float64)
-    base = float(np.atleast_1d(attributions.base_values[at])[output])
+    parts = _contributions(attributions, at, position)
+    ends = (attributions.base_values, attributions.outputs)
+    base, output = (float(np.atleast_1d(end[at])[position]) for end in ends)
     rest = [np.delete(parts, shown).sum()] if len(shown) < len(parts) else []
     return Waterfall(
         method=attributions.method,
         base=base,
         contributions=np.append(parts[shown], rest),
-        unexplained=float(raw[output] - base - parts.sum()),
-        output=float(raw[output]),
+        unexplained=float(output - base - parts.sum()),
+        output=output,
         prediction=_prediction(target, raw),
+        predicted_class=target.output_classes[raw.argmax()] if target.output_classes else "",
     )
 
 

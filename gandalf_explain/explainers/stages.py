@@ -54,6 +54,10 @@ def stage_masks(model: Any) -> StageMasks:
     return StageMasks(masks, predictor.codebook.names, gflu.masking, shares)
 
 
+def has_curves(model: Any) -> bool:
+    return gandalf_predictor(model).network.curves is not None
+
+
 @plain_torch()
 def stage_curves(model: Any) -> StageCurves:
     """Read what each stage sees of each column, in the column's own units.

@@ -21,15 +21,15 @@ Writer = Callable[[Path, pd.DataFrame, Iterator[pd.DataFrame]], None]
 
 def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
     """A copy with an apostrophe before each name or cell that a spreadsheet would evaluate."""
-    safe = frame.rename(columns=_as_text).rename_axis(
-        index=[_as_text(name) for name in frame.index.names]
+    safe = frame.rename(columns=as_text).rename_axis(
+        index=[as_text(name) for name in frame.index.names]
     )
     if frame.index.dtype.kind in "OU":
-        safe = safe.rename(index=_as_text)
+        safe = safe.rename(index=as_text)
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind in "OU":
             cells = frame.iloc[:, position].to_numpy(dtype=object, copy=True)
-            cells[:] = [_as_text(cell) for cell in cells]
+            cells[:] = [as_text(cell) for cell in cells]
             safe.isetitem(position, cells)
     return safe
 
@@ -55,7 +55,8 @@ def write_csv(
     )
 
 
-def _as_text(cell: Any) -> Any:
+def as_text(cell: Any) -> Any:
+    """The cell, behind an apostrophe if a spreadsheet would evaluate it."""
     if isinstance(cell, str) and _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell):
         return "'" + cell
     return cell

@@ -27,7 +27,12 @@ from gandalf_explain.pipeline.models import MODELS, Job, make_models
 from gandalf_explain.pipeline.options import Effort, ExplainOptions, effort_named, sort_options
 from gandalf_explain.pipeline.repeats import Outcome, check_repeats, repeat
 from gandalf_explain.report.report import Report
-from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
+from gandalf_explain.report.results import (
+    DRAWN_ROWS,
+    Results,
+    sample_attributions,
+    summarise_attributions,
+)
 from gandalf_explain.results.run import Run
 
 _RECORDED_EFFORT = (
@@ -190,6 +195,12 @@ def explain(
             attribution_sample=sample_attributions(found.main),
             row_explanations=behaviour.row_explanations,
             models=found.models,
+            stage_curves=measure.stage_curves(found),
+            other_samples={
+                each.name: sample_attributions(found.attributions[each.ranking], DRAWN_ROWS)
+                for each in found.models[1:]
+                if each.ranking
+            },
             segments=segments,
             slices=slices,
             repeats=repeated,

@@ -35,6 +35,32 @@ class Choosing(NamedTuple):
 
 
 @dataclass(frozen=True)
+class RowNames:
+    """How a reader finds a row: by its key, by its place in their file, or by its index label."""
+
+    id_column: str | None
+    source: str
+    keys: pd.Series | None
+
+    @classmethod
+    def of_table(cls, table: LabelledTable, schema: Schema) -> "RowNames":
+        cells = (table.cells.get(c.name) for c in schema.columns if c.kind == "identifier")
+        keys = next((own for own in cells if own is not None and own.is_unique), None)
+        return cls(
+            table.options.id_column, table.source, keys if table.cells.index.is_unique else None
+        )
+
+    def of(self, label: Any) -> str:
+        if self.id_column is not None:
+            return f"{self.id_column} {label}"
+        place = f"Index {label}"
+        if self.source and isinstance(label, int | np.integer):
+            place = f"Data row {label + 1:,} of {self.source}"
+        key = None if self.keys is None else self.keys.get(label)
+        return place if pd.isna(key) else f"{place}: {self.keys.name} {key}"  # type: ignore[union-attr]
+
+
+@dataclass(frozen=True)
 class Dataset:
     """`named` are the rows that the user wants explained. Labels are the table's row labels.
 
@@ -54,6 +80,7 @@ class Dataset:
     origin: Origin
     sampling: Sampling
     summary: DataSummary
+    row_names: RowNames
     own: OwnTable | None = None
     partitions: tuple[Partition, ...] = ()
     choosing: Choosing | None = None
@@ -178,6 +205,7 @@ def prepare_dataset(
             test_rows=len(held_at),
             explained_rows=0,
         ),
+        row_names=RowNames.of_table(held, main.schema),
         own=own_table,
         partitions=tuple(_partition(name, main, other, split) for name in options.by),
         choosing=choosing,

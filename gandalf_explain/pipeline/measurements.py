@@ -31,12 +31,14 @@ from gandalf_explain.explainers.blocks import Sample
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
 from gandalf_explain.explainers.shapley import by_output, sample_game
-from gandalf_explain.explainers.stages import stage_masks, stage_split
+from gandalf_explain.explainers.stages import has_curves, stage_curves, stage_masks, stage_split
 from gandalf_explain.model import HasMasks, NamedModel, Predictor
 from gandalf_explain.pipeline.dataset import Dataset
 from gandalf_explain.pipeline.options import Effort
+from gandalf_explain.report.results import sample_curves, staged_columns
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
 from gandalf_explain.results.checks import Check, ColumnGroups, ColumnTests, Verdict
+from gandalf_explain.results.curves import StageCurves
 from gandalf_explain.results.effects import Effect, Interactions, RowExplanation
 from gandalf_explain.results.faithfulness import AblationCurves, ImportanceUncertainty, NdcgTable
 from gandalf_explain.results.labels import ranking_key
@@ -328,6 +330,14 @@ class Measurements:
             for method, rows in (("deep_lift", paired), ("gradient_shap", background))
         }
 
+    def stage_curves(self, found: Explanations) -> StageCurves | None:
+        """Those of the columns that the page's heatmap shows."""
+        if self.masked is None or not has_curves(self.masked.predictor):
+            return None
+        own = next(model for model in found.models if model.mask)
+        columns = staged_columns(found.importance[own.mask], found.importance[own.ranking])
+        return sample_curves(stage_curves(self.masked.predictor), columns)
+
     def behaviour(self, found: Explanations) -> Behaviour:
         dataset, predictors, seed = self.dataset, self._predictors, self.seed
         importance, rows = found.importance[found.main.method], self._removed_from
@@ -358,6 +368,7 @@ class Measurements:
                 seed=seed,
                 named=dataset.named,
                 named_labels=dataset.named_labels,
+                row_name=dataset.row_names.of,
             ),
         )
 

@@ -89,7 +89,7 @@ def beeswarm(
     span = float(np.ptp(dots)) or 1.0
 
     sheet = Sheet(ax, 0.33 * len(columns) + 0.6)
-    heights = [row + _swarm(line, span, 0.34) for row, line in enumerate(dots)]
+    heights = [row + swarm(line, span, 0.34) for row, line in enumerate(dots)]
     colours = np.concatenate([_colours(column.iloc[rows]) for column in cells])
     sheet.ax.scatter(dots.ravel(), np.ravel(heights), 7, colours, linewidths=0, rasterized=True)
     for row, (column, own) in enumerate(zip(columns, cells, strict=True)):
@@ -177,7 +177,7 @@ def _is_ordered(cells: pd.Series) -> bool:
     return cells.dtype.kind in "iufM"
 
 
-def _swarm(values: np.ndarray, span: float, reach: float) -> np.ndarray:
+def swarm(values: np.ndarray, span: float, reach: float) -> np.ndarray:
     """Offsets that pile dots of like value up and down, so that thickness shows their number."""
     bins = pd.Series(np.floor(values / span * 90))
     place = bins.groupby(bins).cumcount().fillna(0).to_numpy()
@@ -242,7 +242,7 @@ def _scatter_by_value(ax: Axes, cells: pd.Series, pushes: np.ndarray, name: str)
     ax.plot(values, pushes[present], color=BLUE, **look)
     if not present.all():
         empty = pushes[~present]
-        across = MISSING_AT + _swarm(empty, float(np.ptp(pushes)) or 1.0, 0.025)
+        across = MISSING_AT + swarm(empty, float(np.ptp(pushes)) or 1.0, 0.025)
         strip = {"transform": ax.get_yaxis_transform(), "clip_on": False, **look}
         ax.plot(across, empty, color=MUTED, **strip)
         mark_missing(ax)
@@ -253,7 +253,7 @@ def _scatter_by_value(ax: Axes, cells: pd.Series, pushes: np.ndarray, name: str)
 def _swarm_by_level(ax: Axes, levels: dict[str, np.ndarray]) -> None:
     pushes = np.concatenate(list(levels.values()))
     span = float(np.ptp(pushes)) or 1.0
-    heights = [row + _swarm(own, span, 0.34) for row, own in enumerate(levels.values())]
+    heights = [row + swarm(own, span, 0.34) for row, own in enumerate(levels.values())]
     look = {**_DOTS, "markersize": 3, "alpha": 0.5}
     ax.plot(pushes, np.concatenate(heights), color=BLUE, **look)
     rows = np.arange(len(levels))

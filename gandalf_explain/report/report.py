@@ -126,12 +126,12 @@ class Report:
 
     def _repr_html_(self) -> str:
         """The page in a sandbox, so that its styles and the notebook's stay apart."""
-        from gandalf_explain.report.page import notebook_page
+        from gandalf_explain.report.page import report_page
 
         return (
             '<iframe title="Interpretability report" sandbox="allow-scripts allow-downloads" '
             'style="width:100%;height:760px;border:1px solid #d9dee5;border-radius:8px" '
-            f'srcdoc="{html.escape(notebook_page(self.results))}"></iframe>'
+            f'srcdoc="{html.escape(report_page(self.results, embedded=True))}"></iframe>'
         )
 
 

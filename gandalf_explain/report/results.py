@@ -8,6 +8,7 @@ import pandas as pd
 
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
 from gandalf_explain.results.checks import Check, ColumnGroups, ColumnTests, Verdict
+from gandalf_explain.results.curves import StageCurve, StageCurves
 from gandalf_explain.results.effects import Effect, Interactions, RowExplanation
 from gandalf_explain.results.faithfulness import (
     AblationCurves,
@@ -29,10 +30,13 @@ from gandalf_explain.results.segments import LONG_COLUMNS, Segments
 
 SAMPLED_COLUMNS = 12
 SAMPLED_CLASSES = 10
+DRAWN_ROWS = 200
+STAGED_COLUMNS, STAGED_FIRST = 30, 12
 
 _SAMPLE_ROWS = 500
 _MIN_SAMPLE_ROWS = 100
 _SAMPLE_VALUES = 80_000
+_CURVE_POINTS = 48
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def summarise_attributions(
     )
 
 
-def sample_attributions(attributions: Attributions) -> Attributions:
+def sample_attributions(attributions: Attributions, most: int = _SAMPLE_ROWS) -> Attributions:
     """Evenly spaced rows of the leading columns: enough to draw, and small whatever the table."""
     by_class = list(summarise_attributions(attributions).by_class.values())[:SAMPLED_CLASSES]
     leading = (
@@ -72,7 +76,8 @@ def sample_attributions(attributions: Attributions) -> Attributions:
     )
     names = list(dict.fromkeys(name for ranking in leading for name in ranking.index))
     values_a_row = len(names) * max(len(attributions.classes), 1)
-    return subset(attributions, names, _spaced_rows(len(attributions.values), values_a_row))
+    wanted = min(len(attributions), most, max(_SAMPLE_VALUES // values_a_row, _MIN_SAMPLE_ROWS))
+    return subset(attributions, names, spaced(len(attributions), wanted))
 
 
 def subset(
@@ -92,9 +97,32 @@ def subset(
     )
 
 
-def _spaced_rows(available: int, values_a_row: int) -> np.ndarray:
-    wanted = np.clip(_SAMPLE_VALUES // values_a_row, _MIN_SAMPLE_ROWS, _SAMPLE_ROWS)
-    return np.linspace(0, available - 1, min(available, wanted)).round().astype(int)
+def spaced(available: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced positions, with the first and the last."""
+    return np.linspace(0, available - 1, min(available, most)).round().astype(int)
+
+
+def staged_columns(masks: pd.Series, used: pd.Series) -> list[str]:
+    """The columns with the largest masks. Those that the model uses most are among the first."""
+    order = masks.sort_values(ascending=False, kind="stable").index
+    first = list(dict.fromkeys([*used.nlargest(TOP).index, *order]))[:STAGED_FIRST]
+    return sorted(order, key=lambda name: name not in first)[:STAGED_COLUMNS]
+
+
+def sample_curves(found: StageCurves, columns: list[str]) -> StageCurves:
+    """Some columns' curves, at few enough points to keep."""
+    kept = [at for at, curve in enumerate(found.curves) if curve.column in columns]
+    return StageCurves(tuple(_thinned(found.curves[at]) for at in kept), found.shares[..., kept])
+
+
+def _thinned(curve: StageCurve) -> StageCurve:
+    """Evenly spaced knots, or the levels that the stages read most strongly."""
+    kept, levels = spaced(len(curve.points), _CURVE_POINTS), curve.levels
+    if levels:
+        kept = np.sort(np.argsort(-np.abs(curve.values).sum(axis=(0, 1)))[:_CURVE_POINTS])
+        levels = tuple(levels[at] for at in kept)
+    values = curve.values[..., kept].round(3).astype(np.float32)
+    return replace(curve, points=curve.points[kept], levels=levels, values=values)
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,14 +137,15 @@ class Results:
         Keyed by ranking.
     checks : tuple of Check
         With the verdict's, under the id `masks`.
-    masks, stage_splits, history
-        GANDALF's; None or empty in a report without it.
+    masks, stage_splits, stage_curves, history
+        GANDALF's; None or empty in a report without it. The curves are the leading columns'.
     segments, slices : Segments or None
         Of the columns in `by=`; and the slices in which the search found a higher loss.
     repeats : Repeats or None
         With `repeats=`. Every other field describes the first run.
-    attribution_sample, row_explanations
-        The only fields that describe single rows, apart from small segments.
+    attribution_sample, other_samples, row_explanations
+        The only fields that describe single rows, apart from small segments. The first sample is
+        the primary model's, and the others are by model.
     """
 
     data: DataSummary
@@ -145,6 +174,8 @@ class Results:
     segments: Segments | None = None
     slices: Segments | None = None
     repeats: Repeats | None = None
+    stage_curves: StageCurves | None = None
+    other_samples: dict[str, Attributions] = field(default_factory=dict)
 
     @property
     def primary(self) -> ModelSummary:
@@ -166,7 +197,17 @@ class Results:
         checks = tuple(check.without_rows() for check in self.checks)
         segments = self.segments and self.segments.without_small()
         return replace(
-            self, checks=checks, segments=segments, attribution_sample=None, row_explanations=()
+            self,
+            checks=checks,
+            segments=segments,
+            attribution_sample=None,
+            other_samples={},
+            row_explanations=(),
+        )
+
+    def sample_of(self, model: str) -> Attributions | None:
+        return (
+            self.attribution_sample if model == self.primary.name else self.other_samples.get(model)
         )
 
     def segment_table(self) -> pd.DataFrame:

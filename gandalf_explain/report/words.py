@@ -7,12 +7,18 @@ from gandalf_explain.plots.text import number
 
 _UNDEFINED = "–"
 
-_SHARES = ("accuracy", "balanced_accuracy")
+SHARE_METRICS = ("accuracy", "balanced_accuracy")
 _IN_TARGET_UNITS = ("rmse", "mae")
 
 
 def signed(value: float) -> str:
     return number(value, signed=True)
+
+
+def points(change: float) -> str:
+    """A change in probability, in percentage points."""
+    text = f"{100 * change:+.1f}"
+    return "0.0" if float(text) == 0 else _with_minus(text)
 
 
 def decimals(value: float | None, places: int = 2) -> str:
@@ -34,7 +40,7 @@ def percent(share: float | None, places: int = 0) -> str:
 
 
 def score(metric: str, value: float | None) -> str:
-    if metric in _SHARES:
+    if metric in SHARE_METRICS:
         return percent(value, 1)
     if metric in _IN_TARGET_UNITS and value is not None:
         return number(value)
@@ -43,6 +49,11 @@ def score(metric: str, value: float | None) -> str:
 
 def quoted(name: object) -> str:
     return f"“{name}”"
+
+
+def class_label(name: str) -> str:
+    """A bare number would not read as a class."""
+    return f"Class {name}" if name.isdigit() else name
 
 
 def joined(parts: Iterable[str], most: int = 6) -> str:

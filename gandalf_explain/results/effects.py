@@ -269,7 +269,8 @@ class Waterfall:
     """One model's path from its mean output to one row's.
 
     `base + contributions.sum() + unexplained` equals `output`; `unexplained` is what the
-    method misses. `prediction` is the answer in the user's terms, such as "Yes (83%)".
+    method misses. `prediction` is the answer in the user's terms, such as "Yes (83%)", and
+    from three classes up `predicted_class` is its class.
     """
 
     method: str
@@ -278,6 +279,7 @@ class Waterfall:
     unexplained: float
     output: float
     prediction: str
+    predicted_class: str = ""
 
 
 @dataclass(frozen=True)
@@ -296,6 +298,13 @@ class RowExplanation:
     others : int
         Columns left over. If there are any, their sum is each waterfall's last contribution.
     waterfalls : dict of Waterfall by model
+    name : str
+        How a reader finds the row in their table.
+    class_name, output : str
+        The class explained, from three up; and "raw", "probability", or "own" for the target's own
+        units where it was transformed.
+    alternatives : tuple of RowExplanation
+        The same row for the other classes and outputs.
     """
 
     row: str
@@ -307,6 +316,10 @@ class RowExplanation:
     cells: tuple[str, ...]
     others: int
     waterfalls: dict[str, Waterfall]
+    name: str = ""
+    class_name: str = ""
+    output: str = "raw"
+    alternatives: tuple["RowExplanation", ...] = ()
 
     def frame(self) -> pd.DataFrame:
         rest = [(f"{self.others:,} other columns", "")] if self.others else []

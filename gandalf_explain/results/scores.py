@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 METRIC_LABELS = {
@@ -101,7 +102,11 @@ class Scores:
         return _pick(self.table, model=model, metric=metric or self.metric)
 
     def difference(self, model: str, against: str, metric: str | None = None) -> Interval:
-        return _pick(self.differences, model=model, against=against, metric=metric or self.metric)
+        metric = metric or self.metric
+        if self.models.index(model) > self.models.index(against):
+            value, low, high = self.difference(against, model, metric)
+            return Interval(-value, -high, -low)
+        return _pick(self.differences, model=model, against=against, metric=metric)
 
     def advantage(self, model: str, against: str, metric: str | None = None) -> Interval:
         """The difference signed so that positive is better; in the decision metric by default."""
@@ -151,5 +156,7 @@ class Scores:
 
 
 def _pick(table: pd.DataFrame, **keys: str) -> Interval:
-    row = table.set_index(list(keys)).loc[[tuple(keys.values())]].iloc[0]
-    return Interval(float(row["value"]), float(row["low"]), float(row["high"]))
+    found = np.all([table[name].to_numpy() == key for name, key in keys.items()], axis=0)
+    if not found.any():
+        raise KeyError(tuple(keys.values()))
+    return Interval(*(float(table[end].iloc[found.argmax()]) for end in Interval._fields))

@@ -11,9 +11,9 @@ from gandalf_explain import checks, explainers, pipeline
 from gandalf_explain.explainers.blocks import Block, RowBlocks, gather
 from gandalf_explain.model import NamedModel, predict_raw
 from gandalf_explain.pipeline import options
+from gandalf_explain.report import charts, sections
 from gandalf_explain.report import page as page_module
-from gandalf_explain.report import sections
-from gandalf_explain.report.sections.section import Exhibit, Section, Table
+from gandalf_explain.report.sections.section import Section, Table
 from gandalf_explain.results.checks import Check
 
 
@@ -58,12 +58,18 @@ def check_size(evidence):
     return Check("size", "warning", f"Only {len(evidence.test)} rows are held out.")
 
 
-def census(results):
-    def draw(ax=None):
-        return ge.plots.importance_bars(results.importance, rankings=["occlusion"], ax=ax)
+def census(view):
+    models = view.results.models
+    counts = charts.Field("Rankings", [len(model.attributions) for model in models], charts.COUNT)
+    names = charts.Field("Model", [model.label for model in models])
+    chart = charts.bars(names, [charts.Bars(counts, "t0")])
+    return [
+        charts.Figure("census", "The census", f"There are {len(models)} models.", "Count.", chart)
+    ]
 
-    finding = f"There are {len(results.models)} models."
-    return {"all": [Exhibit("census", "The census", "Count.", finding, ("census",), draw)]}
+
+def census_plot(results):
+    return {"census": lambda: ge.plots.importance_bars(results.importance, rankings=["occlusion"])}
 
 
 def census_table(results):
@@ -73,7 +79,7 @@ def census_table(results):
 def test_four_additions_reach_the_folder_and_the_page(explain, customers, command, monkeypatch):
     explainer = explainers.Explainer("occlusion", object, occlusion)
     checker = checks.Checker(check_size, "Are there enough rows for {model}?", "Few rows")
-    section = Section("census", "Census", census, census_table)
+    section = Section("census", "Census", census, census_table, census_plot)
     monkeypatch.setitem(pipeline.models.MODELS, "rule", train_tenure)
     monkeypatch.setattr(pipeline.measurements, "EXPLAINERS", [*explainers.EXPLAINERS, explainer])
     monkeypatch.setattr(checks, "CHECKS", [*checks.CHECKS, checker])

@@ -14,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import gandalf_explain as ge
 from gandalf_explain.report.sections import answer
+from gandalf_explain.report.view import Choices
 
 OWN = {"train": False, "effort": "quick", "verbose": False}
 LINEAR = {"models": {"linear": LinearRegression()}, **OWN}
@@ -137,7 +138,7 @@ def test_repeats_name_the_planted_columns_and_no_others(repeated, command):
     assert list(repeats.held.index) == ["x5", "x6", "x7"]
     assert repeats.new_splits and repeats.score("r2").nunique() == 3
     assert repeats.score("r2")[1] == repeated.scores.loc["r2", "linear"]
-    top = {row.column.name: row.direction for row in answer.top_rows(repeated.results)}
+    top = {name: said for name, _, said in answer.leaders(Choices(repeated.results).view())}
     assert list(top) == ["x5", "x6", "x7"] and "lower" in top["x5"] and "raise" in top["x6"]
     assert not {"x0", "x1", "x2", "x3", "x4"} & set(repeated.summary().split())
     assert '<section id="repeats">' in repeated.save("out").read_text()
@@ -160,12 +161,12 @@ def test_the_answer_drops_what_one_run_contradicts(repeated):
     importance.loc[(importance.run == 2) & (importance.column == "x7"), "share"] = 0.0
     directions.loc[(directions.run == 3) & (directions.column == "x6"), "direction"] = "falls"
     doubted = replace(repeats, importance=importance, directions=directions)
-    top = answer.top_rows(replace(results, repeats=doubted))
-    assert [(row.column.name, bool(row.direction)) for row in top] == [("x5", True), ("x6", False)]
+    top = answer.leaders(Choices(replace(results, repeats=doubted)).view())
+    assert [(name, bool(said)) for name, _, said in top] == [("x5", True), ("x6", False)]
 
     runs = repeats.runs.assign(signal=[True, False, True], verdict=["weak", "no_signal", "weak"])
     lucky = replace(results, repeats=replace(repeats, runs=runs))
-    assert answer.top_rows(lucky) == [] and answer.belief(lucky).tone != "good"
+    assert answer.leaders(Choices(lucky).view()) == [] and answer.belief(lucky).tone != "good"
     summary = ge.Report(lucky).summary()
     assert "x5" not in summary and "weak in 2 runs and no signal in 1 run" in summary
 

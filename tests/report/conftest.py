@@ -18,6 +18,7 @@ from gandalf_explain.evaluation.removal import GaussianRemoval
 from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.uncertainty import importance_uncertainty
 from gandalf_explain.evaluation.verdict import judge_masks
+from gandalf_explain.evaluation.waterfalls import explain_rows
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
 from gandalf_explain.plots.sheet import Picture
@@ -25,6 +26,7 @@ from gandalf_explain.report import page
 from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
 from gandalf_explain.results.checks import Check, ColumnGroup, ColumnGroups, ColumnTests
+from gandalf_explain.results.curves import StageCurve, StageCurves
 from gandalf_explain.results.effects import RowExplanation, Waterfall
 from gandalf_explain.results.faithfulness import TruthScores
 from gandalf_explain.results.run import (
@@ -77,9 +79,20 @@ def _labels(raw, classes, rng):
 
 @cache
 def _results(
-    weights=WEIGHTS, rival=None, classes=(), names=None, members=2, signal=True, rows=200, name="y"
+    weights=WEIGHTS,
+    rival=None,
+    classes=(),
+    names=None,
+    members=2,
+    signal=True,
+    rows=200,
+    name="y",
+    whole=False,
 ):
-    """GANDALF is the linear model with `weights`, and XGBoost the one with `rival`."""
+    """GANDALF is the linear model with `weights`, and XGBoost the one with `rival`.
+
+    Results that are `whole` have stage shares and curves, more effects and really explained rows.
+    """
     rng = np.random.default_rng(0)
     names = list(names or (f"x{at + 1}" for at in range(len(weights))))
     table = pd.DataFrame(rng.normal(size=(rows, len(names))), columns=names)
@@ -100,7 +113,30 @@ def _results(
         *("table.csv", target, 3 * rows, summarise_columns(schema.columns, target), ("A note.",)),
         *("at random", rows, rows, rows, rows),
     )
-    return _measured(models, table, held, data, members)
+    results = _measured(models, table, held, data, members)
+    return _made_whole(results, models, table, held) if whole else results
+
+
+def _made_whole(results, models, table, held):
+    """Stage 1 of member 1 holds a quarter of the masks, and stage 2 reads each column squared."""
+    masks = replace(results.masks, masking="all", shares=np.array([[0.25, 0.75], [0.6, 0.4]]))
+    shares, points = masks.values * masks.shares[..., None], np.linspace(-2, 2, 5)
+    shapes = np.stack([points, points**2 - 2])
+    curves = (
+        StageCurve(name, "", "numeric", points, (), shares[..., at, None] * shapes, None)
+        for at, name in enumerate(masks.columns)
+    )
+    tree = models["xgboost"].attribute("xgboost_shap", table)
+    return replace(
+        results,
+        masks=masks,
+        stage_curves=StageCurves(tuple(curves), shares),
+        effects=column_effects(models, held.values, results.ranked(), seed=0, top=4, y=held.y),
+        attribution_summaries=results.attribution_summaries
+        | {"xgboost_shap": summarise_attributions(tree)},
+        other_samples={"xgboost": sample_attributions(tree)},
+        row_explanations=explain_rows(models, held, table.index, held.values[:16], seed=0),
+    )
 
 
 def _measured(models, table, held, data, members):
@@ -132,6 +168,7 @@ def _measured(models, table, held, data, members):
         effects=column_effects(models, held.values, ranking, seed=0, top=2),
         interactions=find_interactions(models, held.values, ranking, seed=0, top=2),
         attribution_sample=sample_attributions(shap),
+        other_samples={"xgboost": sample_attributions(tree)},
         row_explanations=tuple(_row(names[0], at, data.target) for at in range(2)),
     )
 

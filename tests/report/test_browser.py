@@ -1,22 +1,44 @@
+"""The page as its readers use it, on three kinds of table, at desktop and phone width."""
+
+import csv
+import io
+import math
 import os
+import re
 import shutil
+from dataclasses import replace
+from functools import cache
+from urllib.parse import quote
 
 import pytest
 
-from gandalf_explain.plots.sheet import render
 from gandalf_explain.report import page as page_module
 from gandalf_explain.report.report import Report
+from gandalf_explain.results.checks import Check
 
 pytestmark = pytest.mark.browser
 
 SCRIPT = "</script><script>window.ran=1</script>"
 IMAGE = '"><img src=x onerror="window.ran=1">'
-NAMES = (SCRIPT, IMAGE, "W" * 119 + "a", "年齢", "cost_$_per_$", "{{ 7*7 }}", "a<x & b")
-CLASSES = ("<b>bold</b>", "plain", "z" * 60)
+NAMES = (SCRIPT, IMAGE, "W" * 119 + "a", "年齢", "cost_$_per_$", "{{ 7*7 }}", "a<x & b?#%20")
+CLASSES = ("<b>bold</b>", "c", "d", "e", "f", "plain", "z" * 60)
+RIVAL = (2.0, -2.5, 1.0, 0.5, 0.25, 0.1, 0.05)
+TABLES = {"two classes": ("no", "<i>yes</i>"), "seven classes": CLASSES, "regression": ()}
+DESKTOP, PHONE = 1280, 390
 
-OVERFLOWING = """() => [...document.querySelectorAll("body *")]
+OPEN_ALL = "document.querySelectorAll('details:not(.values)').forEach((fold) => fold.open = true)"
+OVERFLOWING = """() => [...document.querySelectorAll("body *:not(.scroller *, nav li, nav a)")]
     .filter((part) => part.getBoundingClientRect().right > innerWidth + 0.5)
     .map((part) => part.outerHTML.slice(0, 80))"""
+SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("body *")]
+    .filter((part) => [...part.childNodes].some((node) => node.nodeType === 3 && node.data.trim()))
+    .map((part) => parseFloat(getComputedStyle(part).fontSize)))"""
+OVERLAPPING_TICKS = """() => [...document.querySelectorAll(".x + .x")].filter((tick) =>
+    tick.getBoundingClientRect().left < tick.previousElementSibling.getBoundingClientRect().right)
+    .length"""
+CELLS = """(table) => [...table.querySelectorAll("tbody tr, tfoot tr")].map((row) =>
+    [...row.cells].filter((cell) => !cell.matches(".track")).map((cell) => [...cell.childNodes]
+        .filter((node) => node.nodeName !== "SMALL").map((node) => node.textContent).join("")))"""
 
 
 def unavailable(reason):
@@ -37,21 +59,40 @@ def browser():
 
 @pytest.fixture(scope="module")
 def saved(make_results, with_every_option, tmp_path_factory):
-    rival = (1.0, 2.0, 3.0, 0.5, 0.25, 0.1, 0.05)
-    results = make_results(names=NAMES, classes=CLASSES, rival=rival, name="<i>target</i>")
-    with pytest.MonkeyPatch.context() as patch:  # the page has no use for the PNG files
-        patch.setattr(page_module, "render", lambda draw, png: render(draw, png=False))
-        return Report(with_every_option(results)).save(tmp_path_factory.mktemp("report"))
+    """A table's results and the path of its page."""
+
+    @cache
+    def saved(table):
+        options = {"names": NAMES, "rival": RIVAL, "name": "<i>target</i>", "whole": True}
+        results = with_every_option(make_results(classes=TABLES[table], **options))
+        warning = Check("drift", "warning", f"{IMAGE} has moved.", (IMAGE,), "Drift?")
+        columns = [replace(c, missing=6 * (c.name == IMAGE)) for c in results.data.columns]
+        data = replace(results.data, columns=tuple(columns))
+        results = replace(results, data=data, checks=(*results.checks, warning))
+        path = tmp_path_factory.mktemp("report") / "report.html"
+        path.write_text(page_module.report_page(results), encoding="utf-8")
+        return results, path
+
+    return saved
 
 
-@pytest.fixture
-def visit(browser, saved):
-    """Opens a page offline, and afterwards fails on any console message, error or request."""
-    trouble, pages = [], []
+@pytest.fixture(scope="module")
+def trouble():
+    return []
 
-    def visit(path=saved, width=1280, **options):
+
+@pytest.fixture(autouse=True)
+def no_message_error_or_request(trouble):
+    yield
+    found, trouble[:] = list(trouble), []
+    assert not found
+
+
+@pytest.fixture(scope="module")
+def visit(browser, trouble):
+    def visit(path, width=DESKTOP, **options):
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
-        pages.append(page)
+        page.set_default_timeout(15_000)
         own = (path.as_uri(), "data:")
         page.on("console", lambda message: trouble.append(message.text))
         page.on("pageerror", lambda error: trouble.append(str(error)))
@@ -59,83 +100,265 @@ def visit(browser, saved):
         page.goto(path.as_uri())
         return page
 
-    yield visit
-    for page in pages:
-        page.close()
-    assert not trouble
+    return visit
+
+
+@pytest.fixture(scope="module", params=TABLES)
+def opened(request, saved, visit):
+    results, path = saved(request.param)
+    page = visit(path, has_touch=True)
+    page.wait_for_selector("html.scripted")
+    yield page, results
+    page.close()
+
+
+@pytest.fixture(params=[DESKTOP, PHONE])
+def page(request, opened):
+    """A table's page with no choice made. Loading it is slow, so the tests share it."""
+    page = opened[0]
+    page.set_viewport_size({"width": request.param, "height": 800})
+    page.evaluate("document.querySelector('[type=search]').value = ''")
+    go(page, "answer")
+    return page
+
+
+@pytest.fixture
+def results(opened):
+    return opened[1]
+
+
+def go(page, place, **choices):
+    """As when an address is typed."""
+    query = "&".join(f"{axis.rstrip('_')}={quote(name, safe='')}" for axis, name in choices.items())
+    page.evaluate(
+        """(hash) => new Promise((done) => location.hash === hash ? done() :
+        (addEventListener("hashchange", done, {once: true}), location.hash = hash))""",
+        f"#{place}?{query}",
+    )
+
+
+def figure(page, name):
+    return page.locator(f"[data-figure={name}]").first
+
+
+def cells(shown):
+    return {name: rest for name, *rest in shown.locator("table").evaluate(CELLS)}
+
+
+def number(text):
+    return float(text.replace("−", "-").lstrip("<").rstrip("%"))
 
 
 def listed(page):
-    return page.locator("#column-table tbody tr:visible bdi").all_text_contents()
+    return page.locator("#column-list tbody tr:not([hidden]) th").all_text_contents()
 
 
-def test_names_stay_text_and_every_picture_loads(visit):
-    page = visit()
+def entry(page):
+    return page.locator("#column-entry .name").text_content()
+
+
+def test_stages_follow_the_answer_with_masks_shares_and_curves(page, results):
+    assert page.locator("nav a").all_text_contents()[:2] == ["The answer", "Stage by stage"]
+    heat, share = cells(figure(page, "stage_masks")), results.masks.totals[0, 0]
+    assert set(heat) == {*NAMES, "Stage's share"}
+    assert heat["Stage's share"] == ["25.0", "75.0", "100.0"]
+    assert heat[SCRIPT] == [f"{part * share:.1f}" for part in (25, 75, 100)]
+    shares = [results.shares(name)[SCRIPT] for name in ("mask", "gradient_shap", "xgboost_shap")]
+    assert cells(figure(page, "masks_against_rankings"))[SCRIPT][:3] == [f"{s:.1%}" for s in shares]
+
+    page.locator("[name=member]").last.check()
+    assert cells(figure(page, "stage_masks"))["Stage's share"][:2] == ["60.0", "40.0"]
+    page.locator(f"[href='#curve?column={quote(IMAGE, safe='')}&stage=2']").click()
+    curve = figure(page, "stage_curve")
+    assert curve.locator("h3").text_content() == f"What the stages of member 2 read from “{IMAGE}”"
+    assert curve.locator("path.lit").get_attribute("class").split()[1] == "stage-2"
+    assert cells(curve)["2"][1].lstrip("−") == f"{2 * 0.4 * results.masks.totals[1, 1]:.2f}"
+    assert 0 < curve.locator(".plot").bounding_box()["y"] < 700
+    words = figure(page, "stage_use").locator(".reading").text_content()
+    assert all(term in words for term in ("its candidate", "its gates", "“Start” is"))
+
+
+def test_any_column_can_be_found_and_linked_to(page, results):
     assert set(listed(page)) == {*NAMES, "constant"}
-    assert page.locator("h1").inner_text() == "What predicts <i>target</i>?"
-    assert page.evaluate("[window.ran, document.scripts.length]") == [None, 1]
-    pictures = page.evaluate("[...document.images].map((i) => [i.naturalWidth, i.alt.length])")
-    assert len(pictures) == page.locator("figure").count() > 20
-    assert all(width > 100 and alt > 30 for width, alt in pictures)
+    search = page.get_by_label("Find a column")
+    search.fill("IMG SRC")
+    assert (listed(page), page.locator("output").text_content()) == ([IMAGE], "1 of 8 columns")
+    search.press("Enter")
+    said = page.locator("#column-entry").text_content()
+    assert entry(page) == IMAGE
+    assert "6 empty cells (1.0%)" in said and "has moved" in said and "Effect of" in said
+    assert 0 <= page.locator("#column-entry").bounding_box()["y"] < 400
+    standing = cells(figure(page, "column_rankings"))
+    rank = list(results.ranked("xgboost_gain").index).index(IMAGE) + 1
+    assert standing["XGBoost gain"] == [f"{results.shares('xgboost_gain')[IMAGE]:.1%}", str(rank)]
+    assert len(standing) == len(results.importance)
+
+    go(page, "columns", column=NAMES[-1])
+    assert entry(page) == NAMES[-1]
+    page.go_back()
+    assert entry(page) == IMAGE
+    go(page, "columns", column="constant")
+    assert "set aside" in page.locator("#column-entry").text_content()
+    go(page, "columns", column="no such column")
+    assert (listed(page), search.input_value()) == ([], "no such column")
 
 
-def test_the_table_sorts_and_searches(visit):
-    page = visit()
-    heading = page.locator("#column-table").get_by_role("button", name="GANDALF")
-    by_rank = listed(page)[:-1]
-    heading.click()
-    heading.click()
-    assert listed(page) == [*reversed(by_rank), "constant"]
-    page.get_by_label("Find a column").fill("COST_$")
-    assert listed(page) == ["cost_$_per_$"]
-    assert page.locator("output").inner_text() == "1 of 8 columns"
-
-
-def test_pickers_show_one_panel_each(visit):
-    page = visit()
-
-    def shown(picker):
-        return page.locator(f"#{picker}-picker figure:visible").evaluate_all(
-            "f => f.map(x => x.id)"
+def test_one_model_and_one_class_hold_for_the_whole_page(page, results):
+    page.get_by_label("Model", exact=True).select_option(label="XGBoost")
+    ranked, classes = results.ranked("xgboost_shap"), results.data.target.output_classes
+    assert page.locator("[name=class]").count() == bool(classes)
+    if classes:
+        page.get_by_label("Class", exact=True).select_option(label="plain")
+        ranked = results.attribution_summaries["xgboost_shap"].by_class["plain"].nlargest(7)
+        named = set(
+            re.findall(
+                r"</i> = ([^\s.,]+)",
+                " ".join(page.locator("figcaption, .leaders").all_text_contents()),
+            )
         )
+        assert named == {"plain"}
+        assert "labelled “plain”" in page.locator("[data-part=quality]").text_content()
+    assert listed(page)[:7] == list(ranked.index)
+    assert page.locator(".leaders a").first.text_content() == ranked.index[0]
+    following = (
+        "effect",
+        "beeswarm",
+        "row",
+        "interactions",
+        "column_rankings",
+        "model_differences",
+    )
+    for name in following:
+        assert re.search("GANDALF|XGBoost", figure(page, name).text_content())[0] == "XGBoost", name
+    assert page.evaluate("[window.ran, document.images.length, document.scripts.length]") == [
+        None,
+        0,
+        2,
+    ]
+    assert page.locator("h1").text_content() == "What predicts <i>target</i>?"
 
-    assert shown("member") == ["figure-stages_member_1"]
-    page.locator("#member-picker select").select_option(label="Member 2")
-    assert shown("member") == ["figure-stages_member_2"]
-    page.locator("#class-picker select").select_option(label="plain")
-    assert shown("class") == ["figure-beeswarm_class_2"]
-    page.locator("#row-picker").get_by_role("radio", name="The worst error").check()
-    assert shown("row") == ["figure-row_2"]
+
+def test_peoples_units_come_first(page, results):
+    row, target = results.row_explanations[0], results.data.target
+    raw, steps = row.waterfalls["gandalf"], cells(figure(page, "row"))
+    assert page.locator("#rows .name").text_content() == f"Row {row.row}"
+    end, *pushes = reversed([number(text) for [text] in steps.values()])
+    assert sum(pushes) == pytest.approx(end, abs=0.5 if target.classes else 0.05)
+    if not target.classes:
+        assert end == pytest.approx(raw.output, rel=0.01)
+        assert page.locator("[name=units]").count() == 0
+        return
+    told = int(re.search(r"(\d+)%\)$", raw.prediction)[1])
+    assert (100 - end if raw.output < 0 else end) == pytest.approx(told, abs=1)
+    assert "chance of" in figure(page, "effect").text_content()
+    page.get_by_label("Units").select_option(label="Log-odds")
+    assert "log-odds of" in figure(page, "effect").text_content()
+    assert number(cells(figure(page, "row"))["This row"][0]) == pytest.approx(raw.output, rel=0.01)
 
 
-def test_navigation_and_downloads(visit, saved):
-    page = visit()
+def test_a_download_holds_the_numbers_that_are_drawn(page):
+    go(page, "effects", model="xgboost")
+    for name in ("effect", "stage_masks"):
+        with page.expect_download() as started:
+            figure(page, name).locator("[download]").click()
+        _, *rows = csv.reader(io.StringIO(started.value.path().read_text(encoding="utf-8-sig")))
+        drawn = figure(page, name).locator("table").evaluate(CELLS)
+        assert len(rows) == len(drawn) > 5
+        for saved, shown in zip(rows, drawn, strict=True):
+            for value, text in zip(saved[1:], shown[1:], strict=True):
+                assert math.isclose(float(value), number(text), rel_tol=0.01, abs_tol=0.1), name
+
+
+def test_values_appear_on_hover_tap_and_focus(page):
+    plot, values = figure(page, "effect").locator(".plot"), list(cells(figure(page, "effect")))
+    first = page.locator(".readout b").first
+    plot.hover(position={"x": 2, "y": 40})
+    assert first.text_content() == values[0]
+    plot.tap(position={"x": plot.bounding_box()["width"] - 2, "y": 40})
+    assert first.text_content() == values[-1]
+    plot.press("ArrowLeft")
+    assert first.text_content() == values[-2]
+    assert page.locator(".readout span").first.text_content() == entry(page)
+    plot.press("Escape")
+    assert first.count() == 0
+
+
+def test_the_keyboard_crosses_a_table_in_one_stop(page):
+    stops = figure(page, "stage_masks").locator("tbody a[tabindex='0']")
+    assert stops.count() == 1
+    stops.focus()
+    for key in ("ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    second = list(cells(figure(page, "stage_masks")))[1]
+    assert second in figure(page, "stage_curve").locator("h3").text_content()
+
+
+def test_the_page_is_calm_and_fits_its_width(page):
+    page.evaluate(OPEN_ALL)
+    assert page.locator(".card:has(.good):has(.bad)").count() == 0
+    ticked = page.locator(".points li:has(.good)").all_text_contents()
+    assert not re.search(r"\b(no|not)\b", " ".join(ticked), re.IGNORECASE)
+    assert page.evaluate(OVERLAPPING_TICKS) == 0
+    assert page.evaluate(OVERFLOWING) == []
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.evaluate(SMALLEST_TEXT) >= 11
+
+
+@pytest.mark.parametrize(
+    ("table", "width", "scheme"),
+    [
+        ("two classes", PHONE, "light"),
+        ("seven classes", PHONE, "dark"),
+        ("regression", DESKTOP, "light"),
+    ],
+)
+def test_axe_finds_no_serious_violation(visit, saved, table, width, scheme):
+    axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
+    page = visit(saved(table)[1], width, color_scheme=scheme)
+    page.wait_for_selector("html.scripted")
+    assert page.evaluate("document.documentElement.scrollHeight") < (
+        9_000 if width == PHONE else math.inf
+    )
+    if table == "regression":  # the others have the same parts, and axe is slow
+        page.evaluate(OPEN_ALL)
+    violations = axe.run(page, options={"resultTypes": ["violations"]}).response["violations"]
+    serious = [found for found in violations if found["impact"] in ("serious", "critical")]
+    assert [(found["id"], found["nodes"][0]["html"][:200]) for found in serious] == []
+    page.close()
+
+
+def test_sorting_navigation_and_print(visit, saved):
+    page = visit(saved("regression")[1])
+    page.wait_for_selector("html.scripted")
+    by_rank = listed(page)[:-1]
+    page.locator("#column-list").get_by_role("button", name="GANDALF").click()
+    assert listed(page) == [*reversed(by_rank), "constant"]
+    page.locator("nav").get_by_text("Settings").click()
+    assert page.locator("#settings .card").first.is_visible()
     page.locator("nav").get_by_text("Scores").click()
     assert 0 <= page.locator("#scores").bounding_box()["y"] < 50
-    with page.expect_download() as started:
-        page.locator("#figure-ndcg").get_by_role("link", name="ndcg.csv").click()
-    assert started.value.path().read_bytes() == (saved.parent / "tables/ndcg.csv").read_bytes()
-
-
-@pytest.mark.parametrize("scripts", [True, False])
-def test_nothing_overflows_on_a_phone(visit, scripts):
-    page = visit(width=390, java_script_enabled=scripts)
-    assert page.evaluate(OVERFLOWING) == []
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-
-
-@pytest.mark.parametrize("printing", [True, False])
-def test_print_and_no_scripts_show_everything_and_no_dead_control(visit, printing):
-    page = visit(java_script_enabled=printing)
-    page.emulate_media(media="print" if printing else "screen")
-    assert page.locator("figure:visible").count() == page.locator("figure").count()
+    page.emulate_media(media="print")
+    assert page.evaluate(
+        "[...document.querySelectorAll('figure')].every((f) => f.checkVisibility())"
+    )
     assert page.locator("select:visible, input:visible").count() == 0
+    page.close()
 
 
-def test_the_notebook_frame_works_in_its_sandbox(visit, results, tmp_path, blank_pictures):
-    notebook = tmp_path / "notebook.html"
-    notebook.write_text(f'<meta charset="utf-8">{Report(results)._repr_html_()}', encoding="utf-8")
+def test_without_scripts_the_page_reads_and_has_no_dead_control(visit, saved):
+    page = visit(saved("seven classes")[1], PHONE, java_script_enabled=False)
+    for name in ("stage_masks", "stage_curve", "importance_shares", "effect", "row", "roc"):
+        assert figure(page, name).is_visible(), name
+    assert page.locator("select:visible, input:visible").count() == 0
+    assert page.evaluate(OVERFLOWING) == []
+    page.close()
+
+
+def test_the_notebook_frame_works_in_its_sandbox(visit, make_results, tmp_path):
+    notebook, shown = tmp_path / "notebook.html", Report(make_results())._repr_html_()
+    notebook.write_text(f'<meta charset="utf-8">{shown}', encoding="utf-8")
     frame = visit(notebook).frame_locator("iframe[sandbox]")
-    frame.get_by_role("link", name="Which columns matter").click()
     frame.get_by_label("Find a column").fill("x2")
     assert listed(frame) == ["x2"]
+    frame.locator("#column-list").get_by_role("link", name="x2").click()
+    assert entry(frame) == "x2"

@@ -1,16 +1,21 @@
 import base64
+import csv
+import gzip
 import html
+import json
 import re
 from dataclasses import replace
+from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from gandalf_explain import GandalfRegressor
-from gandalf_explain.plots.sheet import Picture
 from gandalf_explain.report import page as page_module
-from gandalf_explain.report.page import draw_files
+from gandalf_explain.report.page import draw_files, report_page
 from gandalf_explain.report.report import Report, load_report
+from gandalf_explain.results.checks import Check
 from gandalf_explain.results.run import ColumnSummary
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
@@ -27,7 +32,13 @@ CASES = {
 
 
 def visible(page):
-    return html.unescape(re.sub(r"(?s)<(style|script)>.*?</\1>|<[^>]*>", " ", page))
+    return html.unescape(re.sub(r"(?s)<(style|script)\b.*?</\1>|<[^>]*>", " ", page))
+
+
+def with_variants(page):
+    """The page, followed by everything that its script can swap in."""
+    pack = json.loads(gzip.decompress(base64.b64decode(re.search('id="pack".*?>(.*?)<', page)[1])))
+    return page + "".join(text for part in pack["parts"].values() for text in part.values())
 
 
 @pytest.mark.parametrize(
@@ -36,17 +47,35 @@ def visible(page):
 def test_every_figure_has_its_sentences_files_and_numbers(make_results, case, rows):
     results = make_results(**CASES[case])
     files = draw_files(results if rows else results.without_rows())
-    page = files["report.html"].decode()
-    figures = re.findall(r'(?s)<figure id="figure-(\w+)">(.*?)</figure>', page)
-    assert {f"figures/{name}.{kind}" for name, _ in figures for kind in ("svg", "png")} == {
-        name for name in files if name.startswith("figures/")
-    }
-    for _, figure in figures:
+    page = with_variants(files["report.html"].decode())
+    figures = re.findall(r'(?s)<figure data-figure="(\w+)">(.*?)</figure>', page)
+    assert {"stage_masks", "importance_shares", "column_rankings"} <= dict(figures).keys()
+    for name, figure in figures:
         assert re.search(r'class="finding">\S.{15,}\.</p>', figure)
-        assert re.search(r"How to read it\.</b> .{40,}", figure)
-        assert f"tables/{re.search(r'#table-([a-z_]+)', figure)[1]}.csv" in files
-    assert not re.search(r"\b(nan|None|inf|1 columns|1 members)\b", visible(page))
-    assert set(re.findall(r'href="#([\w-]+)"', page)) <= set(re.findall(r'id="([\w-]+)"', page))
+        assert re.search(r'class="reading">.{40,}', figure) or name == "column_rankings"
+        address = html.unescape(re.search('href="data:text/csv.*?,(.*?)"', figure)[1])
+        heading, *numbers = csv.reader(unquote(address).splitlines())
+        assert numbers and {len(row) for row in numbers} == {len(heading)}
+    drawn = {name.split(".")[0] for name in files if name.startswith("figures/")}
+    assert {f"{name}.{kind}" for name in drawn for kind in ("svg", "png")} <= files.keys()
+    assert {"figures/importance", "figures/stages_member_1", "figures/ndcg"} <= drawn
+    assert not re.search(r"\b(nan|None|inf|1 columns|1 members|1 rows)\b", visible(page))
+    assert not re.search(r'(style|d)="[^"]*(nan|inf)', page)
+    assert set(re.findall(r'href="#([\w-]+)', page)) <= set(re.findall(r'id="([\w-]+)"', page))
+
+
+def test_a_section_appears_only_with_something_in_it(results):
+    def sections(results):
+        return re.findall('<section id="(.*?)"', report_page(results))
+
+    assert sections(results)[:3] == ["answer", "stages", "columns"]
+    assert not {"drift", "segments", "repeats"} & {*sections(results)}
+    assert not {"models", "rows"} & {
+        *sections(replace(results.without_rows(), models=results.models[:1]))
+    }
+    drifted = replace(results, checks=(Check("drift", "warning", "x2 has moved.", ("x2",)),))
+    share = f"{results.shares()['x2']:.0%}"
+    assert f"The column that differs carries {share} of" in report_page(drifted)
 
 
 def test_the_opening_uses_no_jargon(results):
@@ -59,25 +88,28 @@ def test_the_opening_uses_no_jargon(results):
 def test_downloads_equal_the_tables_in_the_folder(results):
     files = draw_files(results)
     links = re.findall(
-        r'download="(.*?)" href="data:text/csv;base64,(.*?)"', files["report.html"].decode()
+        r'download="([^"]*)" href="data:text/csv;base64,(.*?)"', files["report.html"].decode()
     )
     assert {f"tables/{name}": base64.b64decode(content) for name, content in links} == {
         name: content for name, content in files.items() if name.startswith("tables/")
     }
 
 
-def test_what_does_not_fit_in_5_mb_is_left_to_the_folder(results, monkeypatch):
-    monkeypatch.setattr(page_module, "render", lambda *_, **__: Picture("s" * 200_000, b"", 1, 1))
-    more = tuple(ColumnSummary(f"{at:060}", "text", False, 1, "n" * 99) for at in range(10_000))
+def test_what_does_not_fit_is_left_to_the_folder(results, monkeypatch):
+    rng = np.random.default_rng(0)
+    more = tuple(
+        ColumnSummary(rng.bytes(30).hex(), "text", False, 1, "n" * 99) for _ in range(10_000)
+    )
     wide = replace(results, data=replace(results.data, columns=results.data.columns + more))
     files = draw_files(wide)
     page = files["report.html"].decode()
-    assert 3_000_000 < len(files["report.html"]) < 5_000_000
-    assert "as figures/row_2.svg" in page
-    assert "figures/row_2.svg" in files
+    assert 1_500_000 < len(files["report.html"]) < 5_000_000
     assert "These are the first 2,000 columns" in page
     assert 'download="columns.csv"' not in page
     assert more[-1].name.encode() in files["tables/columns.csv"]
+    monkeypatch.setattr(page_module, "_PAGE_BYTES", 1_500_000)
+    assert len(page := report_page(wide)) < 1_500_000
+    assert "These are the first 600 columns" in page
 
 
 def test_tables_hold_the_results_and_keep_formulas_as_text(make_results, tmp_path):
@@ -86,6 +118,9 @@ def test_tables_hold_the_results_and_keep_formulas_as_text(make_results, tmp_pat
     table = pd.read_csv(tmp_path / "tables/importance.csv")
     assert list(table["column"]) == ["'=1+1", "年齢"]
     assert list(table["gradient_shap"]) == pytest.approx(list(results.ranked()))
+    assert list(table["gradient_shap_share"]) == pytest.approx(list(results.shares()))
+    assert list(table["xgboost_gain_rank"]) == [1, 2]
+    assert "%0D%0A&#39;=1+1," in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_row_values_can_be_left_out_of_the_whole_folder(results, tmp_path):
@@ -97,6 +132,7 @@ def test_row_values_can_be_left_out_of_the_whole_folder(results, tmp_path):
     assert holders() == {"results.json", "report.html", "attributions.csv", "rows.csv"}
     Report(results).save(tmp_path, overwrite=True, row_values=False)
     assert not holders()
+    assert "0.12345" not in with_variants((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert not [p for p in tmp_path.glob("figures/*") if re.match("row|bees|attribution", p.name)]
 
 

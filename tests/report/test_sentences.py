@@ -1,14 +1,20 @@
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
 
 from gandalf_explain.report import words
 from gandalf_explain.report.report import closing_summary
-from gandalf_explain.report.sections import answer, columns, effects, scores, trust
+from gandalf_explain.report.sections import answer, columns, effects, scores, stages, trust
+from gandalf_explain.report.view import Choices
 from gandalf_explain.results.checks import Check
 
 RIVAL = (1.0, 2.0, 3.0, 0.5, 0.25, 0.1, 0.05)
+
+
+def view(results, **chosen):
+    return Choices(results).view({axis.rstrip("_"): name for axis, name in chosen.items()})
 
 
 def said(card):
@@ -60,7 +66,8 @@ def test_a_warning_takes_back_the_yes(results):
 def test_an_order_no_better_than_random_is_not_confirmed(results):
     lucky = replace(results, ablation=tuple(replace(c, p_value=0.3) for c in results.ablation))
     assert "not confirmed" in answer.belief(lucky).headline
-    assert trust.ablation(lucky)[0].finding.endswith("confirms no ranking.")
+    assert all(one.finding.endswith("not confirmed.") for one in trust.ablation(view(lucky)))
+    assert trust.ablation(view(results))[0].finding.endswith("confirms the ranking.")
 
 
 def test_disagreements_are_named(make_results):
@@ -70,7 +77,7 @@ def test_disagreements_are_named(make_results):
     assert "GANDALF ranks “x1” first, and XGBoost “x3”" in text
     assert "opposite effects for “x2”" in text
     assert "does worse" in said(answer.quality(results))
-    curves = [views[0].finding for views in effects.column_views(results).values()]
+    curves = [effects.effect(view(results, column=name)).finding for name in ("x1", "x2")]
     assert "same shape, but weaker" in curves[0]
     assert "runs the other way" in curves[1]
 
@@ -78,33 +85,43 @@ def test_disagreements_are_named(make_results):
 def test_one_column_and_one_member_get_no_plurals_or_tests(make_results):
     results = make_results(weights=(1.0,), members=1)
     assert answer.reliance(results) == "“x1” is the only column."
-    for section in (trust.ablation, trust.ndcg):
-        assert "no order to test" in section(results)[0].finding
-    assert "member" not in trust.stages(results)[0].finding
+    for figure in (trust.ablation(view(results))[0], trust.ndcg(view(results))):
+        assert "no order to test" in figure.finding
+    heatmap = stages.heatmap(view(results))
+    assert "member" not in heatmap.title + heatmap.finding
 
 
 def test_ties_have_no_single_leader(results):
     mask = results.importance["mask"]
     tied = {"flat": mask * 0 + 1, "pair": mask.clip(upper=mask["x2"])}
     text = columns.leaders(replace(results, importance=tied), list(tied))
-    assert text == "First comes no column by flat; “x1” and “x2” jointly by pair."
+    assert text == "First comes no column in flat; “x1” and “x2” jointly in pair."
 
 
 def test_each_class_has_its_own_leader(make_results):
-    views = effects.class_views(make_results(classes=("a", "b", "c")))
-    assert [(view.name, view.shares.index[0]) for view in views] == [
-        ("a", "x1"),
-        ("b", "x2"),
-        ("c", "x3"),
-    ]
-    assert views[2].exhibits[0].finding.startswith("“x3” pushes hardest")
+    results = make_results(classes=("a", "b", "c"))
+    views = [view(results, class_=name) for name in "abc"]
+    assert [answer.leaders(each)[0][0] for each in views] == ["x1", "x2", "x3"]
+    assert "“x3” pushes hardest" in effects.beeswarm(views[2]).finding
+    assert all("y = c" in direction for _, _, direction in answer.leaders(views[2]) if direction)
+    assert "labelled “c”" in said(answer.quality(results, "c"))
+
+
+def test_the_answer_about_another_model_rests_on_its_own_numbers(make_results):
+    results = make_results(rival=RIVAL)
+    theirs = view(results, model="xgboost")
+    assert answer.leaders(theirs)[0][0] == "x3"
+    assert "GANDALF does better" in said(answer.quality(theirs.results))
+    assert answer.belief(theirs.results).tone == "bad"  # its weights are wrong
+    forward, back = (results.scores.difference(*p) for p in permutations(("gandalf", "xgboost")))
+    assert back == (-forward.value, -forward.high, -forward.low)
 
 
 def test_the_direction_of_a_bias(results):
     tables = results.scores.regression
     short = replace(tables, by_prediction=tables.by_prediction.assign(residual=2.0))
     biased = replace(results, scores=replace(results.scores, regression=short))
-    assert "run 2 too low" in scores.diagnostics(biased)[0].finding
+    assert "run 2 too low" in scores.diagnostics(view(biased))[1].finding
 
 
 def test_a_sample_keeps_each_value_with_its_row_and_column(make_results):

@@ -8,6 +8,7 @@ from gandalf_explain.report.sections import (
     repeats,
     scores,
     segments,
+    stages,
     trust,
     waterfalls,
 )
@@ -15,13 +16,16 @@ from gandalf_explain.report.sections.section import Section, Table
 
 SECTIONS = [
     answer.SECTION,
+    stages.SECTION,
     columns.SECTION,
     effects.SECTION,
     waterfalls.SECTION,
     segments.SECTION,
+    trust.DRIFT_SECTION,
     trust.SECTION,
     repeats.SECTION,
     scores.SECTION,
+    scores.MODELS_SECTION,
     columns.DATA_SECTION,
     Section("settings", "Settings"),
     Section("downloads", "Downloads"),

@@ -1,18 +1,19 @@
 """The opening of the page, for a reader who knows none of the methods."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
 from gandalf_explain.core.errors import counted
 from gandalf_explain.plots.text import number
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.columns import ColumnRow, column_rows
-from gandalf_explain.report.sections.effects import are_opposed
+from gandalf_explain.report.sections.effects import are_opposed, direction
 from gandalf_explain.report.sections.repeats import what_holds
+from gandalf_explain.report.sections.scores import against
 from gandalf_explain.report.sections.section import Section
-from gandalf_explain.report.words import joined, named, percent, quoted, score
+from gandalf_explain.report.view import View
+from gandalf_explain.report.words import named, percent, quoted, score
 from gandalf_explain.results.labels import metric_label, model_label
 from gandalf_explain.results.refits import TOP, Repeats
 from gandalf_explain.results.run import ModelSummary
@@ -27,10 +28,10 @@ _MIN_AGREEMENT = 0.8
 _NOTABLE_GAP, _NOTABLE_RATIO = 0.04, 1.5
 _MAX_DISPUTED = 3
 _MASKS = {
-    "supported": "passed their tests here, so they can be used too.",
-    "weak": "passed only some of their tests here, so prefer the ranking given above.",
-    "unsupported": "did not pass their tests here, so they are not used above.",
-    "no_signal": "mean nothing here, because no signal was shown.",
+    "supported": "The masks passed their tests on this table, so they show what the model uses.",
+    "weak": "The masks passed only some of their tests on this table. Read them as a rough guide.",
+    "unsupported": "The masks failed their tests on this table. Do not rank the columns by them.",
+    "no_signal": "The masks mean nothing here, because no signal was shown.",
 }
 
 
@@ -49,7 +50,7 @@ class Answer:
     points: list[Point]
 
 
-def quality(results: Results) -> Answer:
+def quality(results: Results, class_name: str | None = None) -> Answer:
     scores, target = results.scores, results.data.target
     value = scores.interval(results.primary.name).value
     if scores.one_class:
@@ -79,11 +80,14 @@ def quality(results: Results) -> Answer:
         headline = f"It accounts for {percent(value)} of the variation in rows that it never saw."
     else:
         headline = "It accounts for none of the variation in rows that it never saw."
-    against_guess = _class_lines(results) if target.is_classification else _error_lines(scores)
-    lines = [*against_guess, *_against_others(scores)]
+    model = results.primary.name
+    against_guess = (
+        _class_lines(results, class_name) if target.classes else _error_lines(scores, model)
+    )
+    lines = [*against_guess, *(against(scores, model, other.name) for other in results.models[1:])]
     if repeats := results.repeats:
         lines = [f"In the first run: {' '.join(against_guess)}", *_wins(scores, repeats)]
-    if parts := results.segments or results.slices:
+    if (parts := results.segments or results.slices) and model == scores.models[0]:
         lines += parts.loss_findings("worse")
     if target.transform:
         lines.insert(0, f"All scores and effects are on the scale of {target.units}.")
@@ -91,7 +95,7 @@ def quality(results: Results) -> Answer:
     return Answer(tone, headline, [Point("neutral", line) for line in lines])
 
 
-def _class_lines(results: Results) -> list[str]:
+def _class_lines(results: Results, class_name: str | None) -> list[str]:
     scores, classes = results.scores, results.data.target.classes
     model, label = results.primary.name, results.primary.label
     naive = percent(scores.interval("naive").value, 1)
@@ -104,50 +108,38 @@ def _class_lines(results: Results) -> list[str]:
             f"Shown one {quoted(classes[1])} row and one {quoted(classes[0])} row, {label} tells "
             f"which is which {percent(auc)} of the time; a coin manages 50%."
         )
-    return lines + _recall_lines(scores)
+    return lines + _recall_lines(scores, model, class_name)
 
 
-def _recall_lines(scores: Scores) -> list[str]:
+def _recall_lines(scores: Scores, model: str, class_name: str | None) -> list[str]:
     """Accuracy can be high while few rows of one class are found."""
     if scores.classification is None:
         return []
     confusion = scores.classification.confusion
-    cells = confusion[confusion["model"] == scores.models[0]]
+    cells = confusion[confusion["model"] == model]
     actual = cells.groupby("actual", observed=True)["rows"].sum()
     found = cells[cells["actual"] == cells["predicted"]].set_index("actual")["rows"]
     recall = (found / actual).dropna()
+    if class_name is not None and class_name not in recall.index:
+        return [f"No held-out row is labelled {quoted(class_name)}."]
     if recall.empty:
         return []
     binary = len(scores.classes) == 2 and scores.classes[1] in recall.index
-    name = scores.classes[1] if binary else recall.idxmin()
+    name = class_name or (scores.classes[1] if binary else recall.idxmin())
     wrong = int(cells.loc[cells["predicted"] == name, "rows"].sum() - found[name])
-    opening = "It" if binary or recall.min() == 1 else "On its weakest class, it"
+    opening = "It" if binary or class_name or recall.min() == 1 else "On its weakest class, it"
     return [
         f"{opening} finds {found[name]:,.0f} of {counted(int(actual[name]), 'row')} labelled "
         f"{quoted(name)}, and wrongly gives that label to {counted(wrong, 'other')}."
     ]
 
 
-def _error_lines(scores: Scores) -> list[str]:
-    first = scores.models[0]
+def _error_lines(scores: Scores, first: str) -> list[str]:
     ours, naive = (number(scores.interval(model, "mae").value) for model in (first, "naive"))
     return [
         f"{model_label(first)}'s predictions are off by {ours} on average. Always guessing the "
         f"average (the naive model) is off by {naive}."
     ]
-
-
-def _against_others(scores: Scores) -> list[str]:
-    lines = []
-    for other in scores.models[1:-1]:
-        leads = scores.leads(scores.models[0], other)
-        ahead, behind = ([metric_label(m) for m in leads if leads[m] is s] for s in (False, True))
-        found = [f"{w} in {joined(m, 3)}" for w, m in (("better", ahead), ("worse", behind)) if m]
-        text = f"does {', and '.join(found)}" if found else "is not clearly better or worse"
-        if found and scores.decision_metric not in leads:
-            text += f", but is not clearly different in {metric_label(scores.decision_metric)}"
-        lines.append(f"{model_label(other)} {text}.")
-    return lines
 
 
 def _wins(scores: Scores, repeats: Repeats) -> list[str]:
@@ -178,15 +170,10 @@ def reliance(results: Results) -> str:
     return f"{named(top.index)} {verb} {percent(float(top.sum()))} of the weight."
 
 
-def top_rows(results: Results) -> list[ColumnRow]:
-    """The columns under that headline."""
-    rows, directions = {row.column.name: row for row in column_rows(results)}, results.directions()
-    key = results.primary.ranking
-    return [
-        replace(rows[n], shares={**rows[n].shares, key: share}, direction=directions.get(n, ""))
-        for n, share in results.leaders().items()
-        if share > 0
-    ]
+def leaders(view: View) -> list[tuple[str, float, str]]:
+    """The columns under that headline, with their shares and directions."""
+    shares = view.results.leaders()
+    return [(name, share, direction(view, name)) for name, share in shares[shares > 0].items()]
 
 
 def belief(results: Results) -> Answer:
@@ -315,23 +302,23 @@ def _group_points(results: Results) -> list[Point]:
 def _check_points(results: Results) -> list[Point]:
     warned = len(results.warnings)
     run = warned + sum(check.status == "ok" for check in results.checks)
-    checks = f"{counted(run, 'further check')} on the data and the model"
+    checks = f"{counted(run, 'check')} on the data and on {model_label(results.scores.models[0])}"
     if warned:
         return [Point("care", f"{warned} of {checks} raised a warning.")]
-    return [Point("good", f"{checks} raised no warning.")] if run else []
+    return [Point("good", f"{'All ' * (run > 1)}{checks} passed.")] if run else []
 
 
 def masks_sentence(results: Results) -> str:
     if results.masks is None:
         return ""
     if len(results.masks.columns) == 1:
-        return "With one column, GANDALF's built-in ranking (its masks) has nothing to rank."
+        return "With one column, the masks have nothing to rank."
     if results.repeats and len(results.repeats.verdicts) > 1:
         return (
-            "GANDALF also has a built-in ranking, its masks. Their verdict is "
-            f"{results.repeats.verdict_counts}, so prefer the ranking given above."
+            f"That is in this run. Their verdict is {results.repeats.verdict_counts}, so prefer "
+            "the ranking given above."
         )
-    return f"GANDALF also has a built-in ranking, its masks. They {_MASKS[results.verdict.status]}"
+    return _MASKS[results.verdict.status]
 
 
 def _paired_shares(results: Results) -> pd.DataFrame:
@@ -388,7 +375,7 @@ def disagreement(results: Results) -> Answer:
     opposed = [
         effect.column
         for effect in results.effects[:TOP]
-        if any(are_opposed(effect, other.name) for other in results.others)
+        if any(are_opposed(effect, results.primary.name, other.name) for other in results.others)
     ]
     points = [_overlap_point(results, other) for other in results.others]
     if opposed:
@@ -398,11 +385,7 @@ def disagreement(results: Results) -> Answer:
         return Answer("neutral", "No column's weight sets them apart in every run.", points)
     opposed = [] if results.repeats else opposed
     if not disputed and not opposed:
-        points.append(
-            Point(
-                "neutral", "No column's weight differs by much between them, beyond sampling error."
-            )
-        )
+        points.append(Point("neutral", "No column's weight differs much between them."))
         return Answer("neutral", "They largely agree.", points)
     points.append(Point("neutral", "Where they differ, draw no conclusion from one model alone."))
     return Answer("neutral", f"Mainly on {named(dict.fromkeys(disputed + opposed), 3)}.", points)
@@ -433,13 +416,12 @@ def _overlap_point(results: Results, other: ModelSummary) -> Point:
 SECTION = Section(
     "answer",
     "The answer",
-    values=lambda r: {
-        "quality": quality(r),
-        "reliance": reliance(r),
-        "top": top_rows(r),
-        "belief": belief(r),
-        "masks_sentence": masks_sentence(r),
-        "disagreement": disagreement(r),
-        "compared": compared_shares(r),
+    helpers={
+        "quality": quality,
+        "reliance": reliance,
+        "leaders": leaders,
+        "belief": belief,
+        "disagreement": disagreement,
+        "compared_shares": compared_shares,
     },
 )

@@ -1,119 +1,114 @@
-"""Which columns matter: the table with a row for every column, and the figures."""
+"""Which columns matter, and all that is known about any one of them."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gandalf_explain import plots
 from gandalf_explain.core.errors import counted
+from gandalf_explain.report import charts
+from gandalf_explain.report.charts import COUNT, NUMBER, SHARE, Bars, Cell, Field, Figure, Grid
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.section import Exhibit, Section, Table, attributes, stacked
-from gandalf_explain.report.words import joined, named, percent, quoted
-from gandalf_explain.results.checks import ColumnGroups, ColumnTests
-from gandalf_explain.results.labels import method_label, ranking_label
+from gandalf_explain.report.sections import effects
+from gandalf_explain.report.sections.section import (
+    Plots,
+    Section,
+    Table,
+    attributes,
+    present,
+    stacked,
+)
+from gandalf_explain.report.view import Choices, View
+from gandalf_explain.report.words import class_label, joined, named, percent, quoted
+from gandalf_explain.results.checks import Check, ColumnGroups, ColumnTests
+from gandalf_explain.results.labels import (
+    capitalised,
+    method_label,
+    metric_label,
+    model_label,
+    ranking_label,
+)
 from gandalf_explain.results.run import ColumnSummary
 
-MAX_LISTED = 2_000
-
 _KINDS = {"numeric": "number", "categorical": "category", "boolean": "yes/no", "text": "free text"}
-_RANKINGS_A_FIGURE = 4
+
+_RANKINGS_A_PLOT = 4
+_GROUPS, _OF_A_GROUP, _TESTED, _BY_CLASS = 5, 4, 15, 12
+_ABSENT = (math.nan, None)
 
 
-@dataclass(frozen=True)
-class ColumnRow:
-    """`shares` holds the column's share of each shown ranking; it is empty if it was set aside."""
-
-    column: ColumnSummary
-    kind: str
-    rank: int | None
-    rank_range: str
-    shares: dict[str, float]
-    direction: str
-
-    @property
-    def remark(self) -> str:
-        missing = self.column.missing
-        return self.column.note or (f"{counted(missing, 'empty cell')}." if missing else "")
+def _owner(results: Results, ranking: str) -> str:
+    """The model that a ranking describes; empty for one that the user brought."""
+    return next((m.name for m in results.models if ranking in (*m.attributions, *m.built_in)), "")
 
 
-def shown_rankings(results: Results) -> dict[str, str]:
-    headings = {model.ranking: model.label for model in (results.primary, *results.others)}
-    if results.masked:
-        headings[results.masked.mask] = "Masks"
-    return {name: heading for name, heading in headings.items() if name in results.importance}
+def _tone(view: View, ranking: str) -> str:
+    masked = view.results.masked
+    return "mask" if masked and ranking == masked.mask else view.tone(_owner(view.results, ranking))
 
 
-def column_rows(results: Results) -> list[ColumnRow]:
-    """Used columns by rank, then the others."""
-    ranks = results.ranked().rank(ascending=False, method="min").dropna().astype(int).to_dict()
-    shares = {name: results.shares(name).to_dict() for name in shown_rankings(results)}
-    directions = {effect.column: effect.summary for effect in results.effects if results.has_signal}
-    ranges = _rank_ranges(results)
+def _method(view: View, ranking: str) -> str:
+    is_overall = view.class_name is not None and ranking not in view.results.of_class
+    return method_label(ranking) + ", all classes" * is_overall
+
+
+def standings_grid(view: View, names: list[str], rankings: list[str], folded: int = 0) -> Grid:
+    """Columns × rankings, each cell with a rank, a share and its bar."""
+    results = view.results
+    cells = {r: [results.standings[r].get(name, _ABSENT) for name in names] for r in rankings}
+    reach = max((s for own in cells.values() for s, _ in own if s > 0), default=1.0)
+    tones = {ranking: f"share {_tone(view, ranking)}" for ranking in rankings}
+
+    def cell(ranking: str, at: int) -> Cell:
+        share, rank = cells[ranking][at]
+        width = f"--w:{share / reach if share > 0 else 0:.4f}"
+        return Cell(SHARE.text(share), f"#{rank}" if rank else "", "", tones[ranking], width)
+
     rows = [
-        ColumnRow(
-            column=column,
-            kind=_KINDS.get(column.kind, column.kind),
-            rank=ranks.get(column.name),
-            rank_range=ranges.get(column.name, ""),
-            shares={name: of[column.name] for name, of in shares.items() if column.name in of},
-            direction=directions.get(column.name, ""),
-        )
-        for column in results.data.columns
+        [Cell(name, link=view.link(name)), *(cell(ranking, at) for ranking in rankings)]
+        for at, name in enumerate(names)
     ]
-    return sorted(rows, key=lambda row: row.rank or len(rows) + 1)
+    head, fields = [Cell("Column")], [Field("Column", names)]
+    for ranking, own in cells.items():
+        head.append(Cell(model_label(_owner(results, ranking)), _method(view, ranking)))
+        shares, ranks = zip(*own, strict=True)
+        label = ranking_label(ranking)
+        fields += [Field(f"{label}, share", shares, SHARE), Field(f"{label}, rank", ranks, COUNT)]
+    return Grid("standings", head, rows, fields, folded=folded)
 
 
-def _rank_ranges(results: Results) -> dict[str, str]:
-    spread = results.uncertainty.get(results.primary.ranking)
-    if spread is None or spread.best_rank is None or spread.worst_rank is None:
-        return {}
-    ranges = zip(spread.columns, spread.best_rank, spread.worst_rank, strict=True)
-    return {name: f"{best:.0f}–{worst:.0f}" for name, best, worst in ranges if best != worst}
-
-
-def largest_share(rows: list[ColumnRow]) -> float:
-    return max((share for row in rows for share in row.shares.values()), default=0.0)
-
-
-def importance(results: Results) -> list[Exhibit]:
-    pair = (results.primary, *results.others[:1])
-    leading = [name for model in pair for name in (model.ranking, *model.built_in[:1])]
-    first = [name for name in leading if name in results.importance]
-    rest = [name for name in results.importance if name not in first]
-    step = _RANKINGS_A_FIGURE
-    sets = [first, *(rest[at : at + step] for at in range(0, len(rest), step))]
-    return [_importance(results, rankings, at) for at, rankings in enumerate(sets)]
-
-
-def _importance(results: Results, rankings: list[str], at: int) -> Exhibit:
-    return Exhibit(
-        name=f"importance_more_{at}" if at else "importance",
-        title="Each column's importance, measured in several ways",
-        reading="A longer bar means that the model leans more on the column. Where the methods "
-        "agree, the order does not depend on how it was measured. A thin line, where there is "
-        "one, shows how uncertain a bar is.",
-        finding=leaders(results, rankings),
-        tables=("importance", "uncertainty"),
-        draw=partial(
-            plots.importance_bars,
-            results.importance,
-            uncertainty=results.uncertainty or None,
-            rankings=rankings,
-        ),
-        option=", ".join(map(method_label, rankings)),
+def every_column(view: View) -> Figure:
+    """The chosen model's order, with the columns that were set aside last."""
+    results, listed = view.results, view.choices.axes["column"]
+    rankings = [model.ranking for model in (results.primary, *results.others)]
+    names = [name for name in dict.fromkeys([*results.ranked().index, *listed]) if name in listed]
+    reading = (
+        "A column's weight is its share of all that moves the model's predictions. Columns with "
+        "a dash were set aside."
     )
+    if len(names) < len(results.data.columns):
+        reading += (
+            f" These are the first {counted(len(names), 'column')}; the folder's importance.csv "
+            "and columns.csv list all."
+        )
+    title = f"Rank and weight of every column{view.for_class}"
+    grid = standings_grid(view, names, rankings)
+    return Figure("importance_shares", title, leaders(results, rankings), reading, grid)
 
 
 def leaders(results: Results, rankings: list[str]) -> str:
     """Which column each ranking puts first."""
     by_leader: dict[str, list[str]] = {}
     for ranking in rankings:
-        by_leader.setdefault(_leader(results, ranking), []).append(ranking_label(ranking))
+        label = model_label(_owner(results, ranking)) or ranking
+        by_leader.setdefault(_leader(results, ranking), []).append(label)
     if len(by_leader) == 1 and len(rankings) > 1:
-        return f"All {len(rankings)} rankings put {next(iter(by_leader))} first."
-    parts = (f"{leader} by {joined(labels)}" for leader, labels in by_leader.items())
+        every = "Both" if len(rankings) == 2 else f"All {len(rankings)}"
+        return f"{every} models put {next(iter(by_leader))} first."
+    parts = (f"{leader} in {joined(labels)}" for leader, labels in by_leader.items())
     return f"First comes {'; '.join(parts)}."
 
 
@@ -125,20 +120,173 @@ def _leader(results: Results, ranking: str) -> str:
     return quoted(tied[0]) if len(tied) == 1 else f"{named(tied, 2)} jointly"
 
 
-def groups(results: Results) -> list[Exhibit]:
-    if results.groups is None or not results.groups.groups:
-        return []
-    return [
-        Exhibit(
-            name="correlated_groups",
-            title="Columns that carry the same information",
-            reading="A model can share the credit between such columns in any way it likes. "
-            "Judge them by the bar for the whole group, not one by one.",
-            finding=_groups_finding(results.groups),
-            tables=("groups",),
-            draw=partial(plots.correlated_groups, results.groups),
-        )
+@dataclass(frozen=True)
+class Entry:
+    """What the page says of one column."""
+
+    column: ColumnSummary
+    facts: str
+    direction: str
+    warnings: list[Check]
+    remarks: list[str]
+
+
+def entry(view: View) -> Entry:
+    results, name = view.results, view.column
+    column = results.columns[name]
+    empty = "no empty cell"
+    if column.missing:
+        share = percent(min(column.missing / results.data.rows, 1), 1)
+        empty = f"{counted(column.missing, 'empty cell')} ({share})"
+    facts = [capitalised(_KINDS.get(column.kind, column.kind)), empty]
+    facts += ["set aside"] * (not column.used) + ["known to matter"] * (name in results.informative)
+    remarks = [column.note, _group_remark(results.groups, name), _test_remark(view)]
+    return Entry(
+        column,
+        " · ".join(facts),
+        capitalised(effects.direction(view, name)),
+        [check for check in results.warnings if name in check.columns],
+        list(filter(None, remarks)),
+    )
+
+
+def _group_remark(groups: ColumnGroups | None, name: str) -> str:
+    for group in groups.groups if groups else ():
+        if name in group.columns:
+            others = named((other for other in group.columns if other != name), 3)
+            return f"It moves together with {others}, so they share their credit."
+    return ""
+
+
+def _test_remark(view: View) -> str:
+    tests, model = view.results.column_tests, view.choices.results.primary
+    if tests is None or view.model != model.name or view.column not in tests.columns:
+        return ""
+    passed = tests.q_values[tests.columns.index(view.column)] <= tests.fdr
+    return f"It is {'' if passed else 'not '}shown to add something that the other columns lack."
+
+
+def standing(view: View) -> Figure | None:
+    results, name = view.results, view.column
+    if name not in results.standings[results.primary.ranking]:
+        return None
+    own = [
+        ranking for model in results.models for ranking in (*model.attributions, *model.built_in)
     ]
+    rankings = [r for r in dict.fromkeys([*own, *results.importance]) if r in results.importance]
+    shares, ranks = zip(*(results.standings[r].get(name, _ABSENT) for r in rankings), strict=True)
+    labels = [f"{model_label(_owner(results, r))} {_method(view, r)}".strip() for r in rankings]
+    reach = max((share for share in shares if share > 0), default=1.0)
+    rows = [
+        [
+            Cell(label),
+            Cell(look="track", marks=[(f"bar {_tone(view, r)}", f"width:{max(0, s / reach):.0%}")]),
+            Cell(SHARE.text(s)),
+            Cell(COUNT.text(rank)),
+        ]
+        for label, r, s, rank in zip(labels, rankings, shares, ranks, strict=True)
+    ]
+    fields = [
+        Field("Measured by", labels),
+        Field("Share", shares, SHARE),
+        Field("Rank", ranks, COUNT),
+    ]
+    head = [Cell("Measured by"), Cell(look="track"), Cell("Share"), Cell("Rank")]
+    return Figure(
+        "column_rankings",
+        "Under every model and method",
+        _place(view, shares[0], ranks[0]),
+        "",
+        Grid("bars tight", head, rows, fields),
+    )
+
+
+def _place(view: View, share: float, rank: int | None) -> str:
+    results = view.results
+    if rank is None:
+        return f"It has no weight in {view.label}{view.for_class}."
+    count = len(results.standings[results.primary.ranking])
+    text = (
+        f"It ranks {rank:,} of {count:,} in {view.label}{view.for_class}, with "
+        f"{percent(share, 1)} of the weight."
+    )
+    spread = results.uncertainty.get(results.primary.ranking)
+    if spread is None or spread.best_rank is None or spread.worst_rank is None:
+        return text
+    at = spread.columns.index(view.column)
+    best, worst = spread.best_rank[at], spread.worst_rank[at]
+    return text + f" With other rows it could rank {best:.0f} to {worst:.0f}." * int(best < worst)
+
+
+def by_class(view: View) -> Figure | None:
+    """With all classes chosen, the leading columns' weight in each."""
+    classes = list(view.choices.axes["class"])[1:]
+    if view.class_name is not None or not classes:
+        return None
+    names, ranking = list(view.results.ranked().index[:_BY_CLASS]), view.results.primary.ranking
+    if ranking not in view.results.attribution_summaries:
+        return None
+    own = {name: view.choices.focus(view.model, name).shares() for name in classes}
+    first = dict.fromkeys(shares.index[0] for shares in own.values())
+    names = list(dict.fromkeys([*names, *first]))
+    finding = f"The leading column differs between classes: {named(first, 4)} each lead in some."
+    if len(first) == 1:
+        finding = f"{named(first)} leads in every class."
+    fields = [
+        Field(class_label(name), shares[names].to_numpy(), SHARE) for name, shares in own.items()
+    ]
+    return Figure(
+        "weight_by_class",
+        f"Weight in {view.label}, class by class",
+        finding,
+        "Each class is weighed apart. Choose one in the Class menu to follow it through the page.",
+        charts.heatmap(
+            Field("Column", names),
+            fields,
+            tone=view.tone(view.model),
+            links=list(map(view.link, names)),
+        ),
+    )
+
+
+def groups(view: View) -> Figure | None:
+    found, model = view.results.groups, view.choices.results.primary
+    if found is None or not found.groups:
+        return None
+    total = float(view.choices.results.ranked().sum()) or 1.0
+    rows: list[tuple[str, float, float, bool]] = []
+    for at, group in enumerate(found.groups[:_GROUPS], start=1):
+        own = zip(group.columns, group.separate_importance, group.separate_loss, strict=True)
+        label = f"Group {at}: {len(group.columns):,} columns together"
+        rows.append((label, group.joint_importance, group.joint_loss, True))
+        rows += [(*one, False) for one in sorted(own, key=lambda one: -one[1])[:_OF_A_GROUP]]
+    labels, importance, losses, joint = zip(*rows, strict=True)
+    tones = [view.tone(model.name) + ("" if whole else " faint") for whole in joint]
+    loss = Field(f"{_loss_label(found.loss)} when shuffled", losses, NUMBER)
+    return Figure(
+        "correlated_groups",
+        "Columns that carry the same information",
+        _groups_finding(found),
+        "A model can share the credit between such columns in any way it likes, so judge them by "
+        f"the bar of the whole group. {_measured_on(view)}",
+        charts.bars(
+            Field("Group or column", labels),
+            [Bars(Field("Weight", np.array(importance) / total, SHARE), tones)],
+            links=[
+                "" if whole else view.link(name) for name, whole in zip(labels, joint, strict=True)
+            ],
+            more=[loss],
+        ),
+    )
+
+
+def _measured_on(view: View) -> str:
+    classes = ", over all classes" * bool(view.results.data.target.output_classes)
+    return f"This was measured on {view.choices.results.primary.label}{classes}."
+
+
+def _loss_label(loss: str) -> str:
+    return f"{'Fall' if loss == 'r2' else 'Rise'} in {metric_label(loss)}"
 
 
 def _groups_finding(found: ColumnGroups) -> str:
@@ -150,21 +298,28 @@ def _groups_finding(found: ColumnGroups) -> str:
     return f"{len(found.groups):,} groups of columns move together. The leading one holds {first}."
 
 
-def column_tests(results: Results) -> list[Exhibit]:
-    if results.column_tests is None:
-        return []
-    return [
-        Exhibit(
-            name="column_tests",
-            title="Which columns add something that the others lack",
-            reading="Each mark shows how much worse the predictions get when one column is "
-            "redrawn from what the other columns imply. A column can matter and still add "
-            "nothing, if another says the same.",
-            finding=_tests_finding(results.column_tests),
-            tables=("column_tests",),
-            draw=partial(plots.column_tests, results.column_tests),
-        )
-    ]
+def column_tests(view: View) -> Figure | None:
+    if (tests := view.results.column_tests) is None:
+        return None
+    table = tests.frame().sort_values(["selected", "loss_increase"], ascending=False).head(_TESTED)
+    rise, margin = table["loss_increase"].to_numpy(), 2 * table["standard_error"].to_numpy()
+    tone = view.tone(view.choices.results.primary.name)
+    tones = [tone if selected else "grey" for selected in table["selected"]]
+    field = Field(_loss_label(tests.loss), rise, NUMBER)
+    return Figure(
+        "column_tests",
+        "Which columns add something that the others lack",
+        _tests_finding(tests),
+        "A dot shows how much worse the predictions get when one column is redrawn from what the "
+        "others imply. A column can matter and still add nothing, if another says the same. "
+        + _measured_on(view),
+        charts.bars(
+            Field("Column", list(table["column"])),
+            [Bars(field, tones, low=rise - margin, high=rise + margin, dots=True)],
+            links=list(map(view.link, table["column"])),
+            keys=[charts.Key("Adds value", f"{tone} dots"), charts.Key("No evidence", "grey dots")],
+        ),
+    )
 
 
 def _tests_finding(tests: ColumnTests) -> str:
@@ -177,21 +332,53 @@ def _tests_finding(tests: ColumnTests) -> str:
     )
 
 
-def _tables(results: Results) -> list[Table]:
+def _plots(results: Results) -> Plots:
+    pair = (results.primary, *results.others[:1])
+    leading = [name for model in pair for name in (model.ranking, *model.built_in[:1])]
+    first = [name for name in leading if name in results.importance]
+    rest = [name for name in results.importance if name not in first]
+    bars = partial(
+        plots.importance_bars, results.importance, uncertainty=results.uncertainty or None
+    )
+    drawn: Plots = {"importance": partial(bars, rankings=first)}
+    for at, start in enumerate(range(0, len(rest), _RANKINGS_A_PLOT), start=1):
+        drawn[f"importance_more_{at}"] = partial(bars, rankings=rest[start:][:_RANKINGS_A_PLOT])
+    if results.groups and results.groups.groups:
+        drawn["correlated_groups"] = partial(plots.correlated_groups, results.groups)
+    if results.column_tests:
+        drawn["column_tests"] = partial(plots.column_tests, results.column_tests)
+    return drawn
+
+
+def _importance_table(results: Results) -> pd.DataFrame:
+    raw = results.importance_frame()
+    shares = raw / raw.abs().sum().replace(0, 1)
+    ranks = raw.rank(ascending=False, method="min").where(raw != 0).astype("Int64")
+    table = pd.concat([raw, shares.add_suffix("_share"), ranks.add_suffix("_rank")], axis=1)
+    return table.reset_index(allow_duplicates=True)
+
+
+def _class_table(results: Results) -> pd.DataFrame:
     summary = results.attribution_summaries.get(results.primary.ranking)
     classes = summary.by_class.items() if summary else ()
-    by_class = [(name, *item) for name, series in classes for item in series.items()]
+    rows = [(name, *item) for name, series in classes for item in series.items()]
+    table = pd.DataFrame(rows, columns=["class", "column", "importance"]).astype(
+        {"importance": float}
+    )
+    grouped = table.groupby("class", sort=False)["importance"]
+    ranks = grouped.rank(ascending=False, method="min").where(table["importance"] != 0)
+    shares = table["importance"] / grouped.transform("sum").replace(0, 1)
+    return table.assign(share=shares, rank=ranks.astype("Int64"))
+
+
+def _tables(results: Results) -> list[Table]:
     return [
         Table(
             "importance",
-            "Each column's importance by every ranking",
-            results.importance_frame().reset_index(allow_duplicates=True),
+            "Each column's importance, share and rank by every ranking",
+            _importance_table(results),
         ),
-        Table(
-            "importance_by_class",
-            "Each column's importance for each class",
-            pd.DataFrame(by_class, columns=["class", "column", "importance"]),
-        ),
+        Table("importance_by_class", "The same for each class", _class_table(results)),
         Table(
             "uncertainty",
             "Intervals for importances and ranks",
@@ -211,10 +398,17 @@ def _tables(results: Results) -> list[Table]:
     ]
 
 
-def _values(results: Results) -> dict[str, Any]:
-    rows = column_rows(results)
-    shown = {"rankings": shown_rankings(results), "largest": largest_share(rows)}
-    return {"column_rows": rows, "most_listed": MAX_LISTED, **shown}
+def remarked(choices: Choices) -> list[tuple[str, str, str]]:
+    """Name, kind and remark of each listed column with a note or with empty cells."""
+    return [
+        (
+            column.name,
+            f"{_KINDS.get(column.kind, column.kind)}, {'used' if column.used else 'set aside'}",
+            column.note or f"{counted(column.missing, 'empty cell')}.",
+        )
+        for column in choices.results.data.columns
+        if (column.note or column.missing) and column.name in choices.axes["column"]
+    ]
 
 
 def _data_tables(results: Results) -> list[Table]:
@@ -224,9 +418,17 @@ def _data_tables(results: Results) -> list[Table]:
 
 SECTION = Section(
     "columns",
-    "Which columns matter",
-    lambda r: {"importance": importance(r), "groups": groups(r), "column_tests": column_tests(r)},
+    "Look up a column",
+    lambda view: present(groups(view), column_tests(view)),
     _tables,
-    _values,
+    _plots,
+    helpers={
+        "every_column": every_column,
+        "entry": entry,
+        "standing": standing,
+        "by_class": by_class,
+        "effect": effects.effect,
+        "by_value": effects.by_value,
+    },
 )
-DATA_SECTION = Section("data", "The data", tables=_data_tables, values=_values)
+DATA_SECTION = Section("data", "The data", tables=_data_tables, helpers={"remarked": remarked})

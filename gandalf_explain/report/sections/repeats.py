@@ -1,13 +1,14 @@
 """Whether another split would say the same."""
 
 from functools import partial
-from typing import Any
 
 from gandalf_explain import plots
+from gandalf_explain.report import charts
+from gandalf_explain.report.charts import SHARE, Bars, Field, Figure
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.section import Exhibit, Section, Table
-from gandalf_explain.report.words import named, score
-from gandalf_explain.results.labels import capitalised, metric_label
+from gandalf_explain.report.sections.section import Plots, Section, Table
+from gandalf_explain.report.view import View
+from gandalf_explain.report.words import named, quoted
 from gandalf_explain.results.refits import TOP, Repeats
 
 _LISTED_COLUMNS = 15
@@ -22,44 +23,37 @@ def what_holds(repeats: Repeats) -> str:
     return f"{named(held.index)} {'leads' if len(held) == 1 else 'lead'} in all {runs} runs."
 
 
-def score_range(repeats: Repeats, metric: str) -> str:
-    scores = repeats.score(metric)
-    return (
-        f"{capitalised(metric_label(metric))} ranges from {score(metric, scores.min())} to "
-        f"{score(metric, scores.max())} over {len(repeats)} runs."
+def _figures(view: View) -> list[Figure]:
+    repeats = view.choices.results.repeats
+    if repeats is None or (shares := repeats.shares(view.model).head(_LISTED_COLUMNS)).empty:
+        return []
+    names, runs = list(shares.index), shares.to_numpy()
+    firsts = int((shares.idxmax() == names[0]).sum())
+    finding = f"{quoted(names[0])} is first in {firsts} of {len(repeats)} runs."
+    mean = Field("Mean weight", runs.mean(axis=1), SHARE)
+    series = Bars(
+        mean, view.tone(view.model), low=runs.min(axis=1), high=runs.max(axis=1), dots=True
     )
+    return [
+        Figure(
+            "repeats_importance",
+            f"Each column's weight in {view.label}, over the runs",
+            what_holds(repeats) if view.model == repeats.primary else finding,
+            "A line runs from the lowest weight to the highest. Where two columns' lines overlap, "
+            "their order may be luck.",
+            charts.bars(Field("Column", names), [series], links=list(map(view.link, names))),
+        )
+    ]
 
 
-def _exhibits(results: Results) -> dict[str, list[Exhibit]]:
+def _plots(results: Results) -> Plots:
     if (repeats := results.repeats) is None:
         return {}
     metric = results.scores.decision_metric
-    importance = Exhibit(
-        name="repeats_importance",
-        title="Each column's weight in each run",
-        reading="Each dot is one run. Where two columns' dots overlap, their order is luck.",
-        finding=what_holds(repeats),
-        tables=("repeats_columns", "repeats_importance"),
-        draw=partial(plots.repeat_importance, repeats),
-        option="Columns",
-    )
-    scores = Exhibit(
-        name="repeats_scores",
-        title="Each model's score in each run",
-        reading="The models of one run share their rows, so their scores rise and fall together. "
-        "A model is better if it is so in every run.",
-        finding=score_range(repeats, metric),
-        tables=("repeats_scores",),
-        draw=partial(plots.repeat_scores, repeats, metric=metric),
-        option="Scores",
-    )
-    return {"figures": [importance, scores]}
-
-
-def _values(results: Results) -> dict[str, Any]:
-    assert results.repeats is not None
-    spread = results.repeats.frame()
-    return {"repeats": results.repeats, "columns": list(spread[:_LISTED_COLUMNS].itertuples())}
+    return {
+        "repeats_importance": partial(plots.repeat_importance, repeats),
+        "repeats_scores": partial(plots.repeat_scores, repeats, metric=metric),
+    }
 
 
 def _tables(results: Results) -> list[Table]:
@@ -73,4 +67,12 @@ def _tables(results: Results) -> list[Table]:
     ]
 
 
-SECTION = Section("repeats", "Other splits", _exhibits, _tables, _values, optional=True)
+SECTION = Section(
+    "repeats",
+    "Other splits",
+    _figures,
+    _tables,
+    _plots,
+    helpers={"listed": _LISTED_COLUMNS},
+    applies=lambda results: results.repeats is not None,
+)

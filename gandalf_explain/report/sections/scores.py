@@ -1,17 +1,31 @@
-"""How well the models predict, and how they were trained and tuned."""
+"""How well the models predict, how they compare, and how they were trained and tuned."""
 
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from gandalf_explain import plots
 from gandalf_explain.core.errors import counted
 from gandalf_explain.plots.text import number
-from gandalf_explain.report import words
-from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.section import Exhibit, Section, Table, stacked
+from gandalf_explain.report import charts, words
+from gandalf_explain.report.charts import (
+    COUNT,
+    NUMBER,
+    SHARE,
+    SIGNED,
+    Bars,
+    Field,
+    Figure,
+    Scale,
+    Series,
+    Unit,
+)
+from gandalf_explain.report.results import Results, spaced
+from gandalf_explain.report.sections.section import Plots, Section, Table, present, stacked
+from gandalf_explain.report.view import View
 from gandalf_explain.report.words import joined, percent, quoted
-from gandalf_explain.results.labels import metric_label, model_label
+from gandalf_explain.results.labels import capitalised, metric_label, model_label
 from gandalf_explain.results.run import TrainingHistory, TuningResult
 from gandalf_explain.results.scores import ClassDiagnostics, ResidualDiagnostics, Scores
 
@@ -27,142 +41,235 @@ METRIC_MEANINGS = {
 }
 
 _NEGLIGIBLE_BIAS = 0.05  # of the average error
+_DRAWN_CLASSES, _CONFUSED_CLASSES = 8, 20
+_CURVE_POINTS, _EPOCHS = 50, 60
 
 
-def diagnostics(results: Results) -> list[Exhibit]:
-    scores = results.scores
+def diagnostics(view: View) -> list[Figure]:
+    scores = view.results.scores
     if scores.regression is not None:
-        return [_residuals(scores, scores.regression)]
+        return [_residuals(view, scores.regression), _errors_by_prediction(view, scores.regression)]
     if (tables := scores.classification) is None:
         return []
-    if tables.roc.empty:  # the held-out rows are all of one class
-        return [_confusion(scores, tables)]
-    curves = [_roc(scores), _precision_recall(scores), _calibration(scores, tables)]
-    return [_confusion(scores, tables), *curves]
+    curves = (_calibration(view, tables), _roc(view, tables), _precision_recall(view, tables))
+    return present(_confusion(view, tables), *curves)
 
 
-def _each_model(scores: Scores, metric: str) -> str:
-    values = {model: scores.interval(model, metric).value for model in scores.models}
-    return joined(
-        f"{words.score(metric, value)} for {'the naive model' if m == 'naive' else model_label(m)}"
-        for m, value in values.items()
-    )
-
-
-def _over_classes(scores: Scores) -> str:
-    return ", averaged over the classes," if len(scores.classes) > 2 else ""
-
-
-def _confusion(scores: Scores, tables: ClassDiagnostics) -> Exhibit:
-    model, label = scores.models[0], model_label(scores.models[0])
-    cells = tables.confusion[tables.confusion["model"] == model]
-    errors = cells[(cells["actual"] != cells["predicted"]) & (cells["rows"] > 0)]
-    finding = f"{label} makes no mistake on the held-out rows."
-    if not errors.empty:
-        worst = errors.iloc[int(errors["rows"].to_numpy().argmax())]
-        share = worst["rows"] / cells.loc[cells["actual"] == worst["actual"], "rows"].sum()
+def _confusion(view: View, tables: ClassDiagnostics) -> Figure:
+    cells = tables.confusion[tables.confusion["model"] == view.model]
+    classes = list(view.results.scores.classes)
+    counts = cells.pivot(index="actual", columns="predicted", values="rows")
+    counts = counts.reindex(index=classes, columns=classes).fillna(0)
+    totals = counts.sum(axis=1)
+    errors = counts.to_numpy() * (1 - np.eye(len(classes)))
+    if view.class_name is not None:
+        errors *= (np.array(classes) == view.class_name)[:, None]
+    finding = f"{view.label} makes no mistake on the held-out rows{view.for_class}."
+    if errors.any():
+        actual, predicted = np.unravel_index(errors.argmax(), errors.shape)
         finding = (
-            f"{label}'s most common mistake is to predict {quoted(worst['predicted'])} when the "
-            f"truth is {quoted(worst['actual'])}. That happens to {percent(share)} of those rows."
+            f"{view.label}'s most common mistake{view.for_class} is to predict "
+            f"{quoted(classes[predicted])} when the truth is {quoted(classes[actual])}. That "
+            f"happens to {percent(errors.max() / totals.iloc[actual])} of those rows."
         )
-    return Exhibit(
-        name="confusion",
-        title="Which classes get confused",
-        reading="Each cell counts the held-out rows with one true class and one predicted class. "
-        "The diagonal is right, and everything else is a mistake.",
-        finding=finding,
-        tables=("confusion",),
-        draw=partial(plots.confusion_matrix, scores),
-        option="Mistakes",
+    commonest = {view.class_name, *totals.nlargest(_CONFUSED_CLASSES).index}
+    shown = [name for name in classes if name in commonest]
+    shades = counts.div(totals.clip(lower=1), axis=0).loc[shown, shown].to_numpy()
+    fields = [Field(name, counts.loc[shown, name].to_numpy(), COUNT) for name in shown]
+    reading = "A cell counts held-out rows. The diagonal is right, and all else is a mistake."
+    if len(shown) < len(classes):
+        reading += f" These are the commonest of {len(classes)} classes."
+    names = Field("True ↓ Predicted →", shown)
+    chart = charts.heatmap(names, fields, tone=view.tone(view.model), shades=shades)
+    return Figure("confusion", "Which classes get confused", finding, reading, chart)
+
+
+def _lines(view: View, table: pd.DataFrame) -> list[tuple[str, str, pd.DataFrame]]:
+    """Label, look and rows: of each model, or with all classes chosen of each class."""
+    if view.results.data.target.output_classes and view.class_name is None:
+        own = table[table["model"] == view.model]
+        names = list(own["class"].unique())[:_DRAWN_CLASSES]
+        return [
+            (words.class_label(name), f"t{at}", own[own["class"] == name])
+            for at, name in enumerate(names)
+        ]
+    own = table if view.class_name is None else table[table["class"] == view.class_name]
+    return _by_model(view, own)
+
+
+def _by_model(view: View, table: pd.DataFrame) -> list[tuple[str, str, pd.DataFrame]]:
+    present_models = set(table["model"])
+    return [
+        (
+            m.label,
+            view.tone(m.name) + " dashed" * (m.name != view.model),
+            table[table["model"] == m.name],
+        )
+        for m in view.results.models
+        if m.name in present_models
+    ]
+
+
+def _line_plot(
+    lines: list[tuple[str, str, pd.DataFrame]],
+    x: tuple[str, str, Unit],
+    y: tuple[str, str, Unit],
+    extra: list[Series],
+    more: tuple[tuple[str, str, Unit], ...] = (),
+) -> charts.Plot:
+    """`x`, `y` and `more` each give a column of the lines' rows, its heading and its unit."""
+    lines = [(label, look, _thinned(rows)) for label, look, rows in lines]
+    series = [Series(label, look, rows[x[0]], rows[y[0]]) for label, look, rows in lines] + extra
+    table = pd.concat([rows for _, _, rows in lines])
+    fields = [Field("Line", [label for label, _, rows in lines for _ in range(len(rows))])]
+    fields += [
+        Field(heading, table[name].to_numpy(), unit) for name, heading, unit in (x, y, *more)
+    ]
+    across = np.concatenate([one.x for one in series])
+    up = np.concatenate([end for one in series for end in (one.y, one.high) if end is not None])
+    scales = Scale.over(x[1], across, x[2]), Scale.over(y[1], up, y[2])
+    return charts.plot(*scales, series, fields, table[x[0]], table[y[0]])
+
+
+def _thinned(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.iloc[spaced(len(rows), _CURVE_POINTS)]
+
+
+def _class_title(view: View, title: str) -> str:
+    classes = view.results.scores.classes
+    if len(classes) == 2:
+        return f"{title}, for {quoted(classes[1])}"
+    return f"{title}, {view.for_class.strip() or f'for each class in {view.label}'}"
+
+
+def _areas(view: View, metric: str, areas: dict[str, float]) -> str:
+    """The report's own score, or for one class the `areas` under the lines."""
+    if view.class_name is not None:
+        return f"about {joined(f'{area:.2f} for {label}' for label, area in areas.items())}"
+    scores = view.results.scores
+    values = {m.label: scores.interval(m.name, metric).value for m in view.results.models}
+    told = joined(f"{words.score(metric, value)} for {label}" for label, value in values.items())
+    return told + ", averaged over the classes" * (len(scores.classes) > 2)
+
+
+def _area(rows: pd.DataFrame, x: str, y: str) -> float:
+    across, up = rows[x].to_numpy(), rows[y].to_numpy()
+    return float(np.abs(np.diff(across)) @ (up[1:] + up[:-1]) / 2)
+
+
+def _roc(view: View, tables: ClassDiagnostics) -> Figure | None:
+    if not (lines := _lines(view, tables.roc)):
+        return None
+    x = ("false_positive_rate", "Other rows wrongly flagged", SHARE)
+    y = ("true_positive_rate", "Rows of the class found", SHARE)
+    areas = {label: _area(rows, x[0], y[0]) for label, _, rows in lines}
+    return Figure(
+        "roc",
+        _class_title(view, "Hits against false alarms (ROC curve)"),
+        f"The area under the curve is {_areas(view, 'roc_auc', areas)}.",
+        "As a model flags more rows, it finds more true cases and raises more false alarms. "
+        "Nearer the top left is better.",
+        _line_plot(lines, x, y, [Series("Guessing", "grey thin", [0, 1], [0, 1])]),
     )
 
 
-def _roc(scores: Scores) -> Exhibit:
-    return Exhibit(
-        name="roc",
-        title="Hits against false alarms (ROC curve)",
-        reading="As a model flags more rows, it finds more true cases (up) and raises more false "
-        "alarms (right). Nearer the top left corner is better, and the diagonal is guessing.",
-        finding=f"The area under the curve{_over_classes(scores)} is "
-        f"{_each_model(scores, 'roc_auc')}.",
-        tables=("roc",),
-        draw=partial(plots.roc_curves, scores),
-        option="ROC curve",
+def _precision_recall(view: View, tables: ClassDiagnostics) -> Figure | None:
+    if not (lines := _lines(view, tables.precision_recall)):
+        return None
+    x = ("recall", "Rows of the class found (recall)", SHARE)
+    y = ("precision", "Flags that are right (precision)", SHARE)
+    areas = {label: _area(rows, x[0], y[0]) for label, _, rows in lines}
+    naive = {rows["prevalence"].iloc[0] for _, _, rows in lines}
+    guess = [Series("Guessing", "grey thin", [0, 1], [*naive] * 2)] if len(naive) == 1 else []
+    return Figure(
+        "precision_recall",
+        _class_title(view, "Precision and recall"),
+        f"Average precision is {_areas(view, 'average_precision', areas)}.",
+        "Going right, a model finds more of the true cases. The height is the share of its flags "
+        "that are right. Higher is better.",
+        _line_plot(lines, x, y, guess),
     )
 
 
-def _precision_recall(scores: Scores) -> Exhibit:
-    return Exhibit(
-        name="precision_recall",
-        title="How many flagged rows are right (precision and recall)",
-        reading="Going right, a model finds more of the true cases (recall). The height is the "
-        "share of its flags that are right (precision). Higher is better.",
-        finding=f"Average precision{_over_classes(scores)} is "
-        f"{_each_model(scores, 'average_precision')}.",
-        tables=("precision_recall",),
-        draw=partial(plots.precision_recall_curves, scores),
-        option="Precision and recall",
+def _calibration(view: View, tables: ClassDiagnostics) -> Figure | None:
+    if tables.roc.empty or not (lines := _lines(view, tables.calibration)):
+        return None
+    bins = tables.calibration[tables.calibration["model"] == view.model]
+    bins = bins if view.class_name is None else bins[bins["class"] == view.class_name]
+    gap = np.average((bins["predicted"] - bins["observed"]).abs(), weights=bins["rows"])
+    x, y = ("predicted", "Predicted chance", SHARE), ("observed", "Share observed", SHARE)
+    perfect = [Series("Perfect", "grey thin", [0, 1], [0, 1])]
+    return Figure(
+        "calibration",
+        _class_title(view, "Predicted against observed chances"),
+        f"{view.label}'s chances are off by {100 * gap:.1f} points on average.",
+        "Rows are grouped by their predicted chance. On the diagonal, what is given 70% happens "
+        "70% of the time.",
+        _line_plot(lines, x, y, perfect, (("rows", "Rows", COUNT),)),
     )
 
 
-def _calibration(scores: Scores, tables: ClassDiagnostics) -> Exhibit:
-    gaps = {
-        model: np.average((bins["predicted"] - bins["observed"]).abs(), weights=bins["rows"])
-        for model, bins in tables.calibration.groupby("model", sort=False, observed=True)
-        if model != "naive"
-    }
-    told = joined(f"{100 * gap:.1f} for {model_label(str(model))}" for model, gap in gaps.items())
-    return Exhibit(
-        name="calibration",
-        title="Can the probabilities be taken at face value?",
-        reading="Rows are grouped by their predicted probability. On the diagonal, what is given "
-        "a 70% chance happens 70% of the time.",
-        finding=f"The average gap between predicted and observed, in percentage points, is {told}.",
-        tables=("calibration",),
-        draw=partial(plots.calibration_curves, scores),
-        option="Probabilities",
+def _residuals(view: View, tables: ResidualDiagnostics) -> Figure:
+    bins = tables.histogram.assign(error=lambda table: (table["left"] + table["right"]) / 2)
+    scores = view.results.scores
+    errors = joined(
+        f"{number(scores.interval(m.name, 'mae').value)} for {m.label}" for m in view.results.models
+    )
+    x, y = ("error", "True value less prediction", SIGNED), ("rows", "Rows", COUNT)
+    return Figure(
+        "residuals",
+        "How far off the predictions are",
+        f"The average error is {errors}.",
+        "Good predictions bunch tightly around zero. The two ends also count all larger errors.",
+        _line_plot(_by_model(view, bins), x, y, []),
     )
 
 
-def _residuals(scores: Scores, tables: ResidualDiagnostics) -> Exhibit:
-    model, label = scores.models[0], model_label(scores.models[0])
-    bins = tables.by_prediction[tables.by_prediction["model"] == model]
+def _errors_by_prediction(view: View, tables: ResidualDiagnostics) -> Figure:
+    lines = _by_model(view, tables.by_prediction)
+    bins = lines[0][2]
     bias = float(np.average(bins["residual"], weights=bins["rows"]))
     lean = f"run {number(abs(bias))} too {'low' if bias > 0 else 'high'}"
-    if abs(bias) <= _NEGLIGIBLE_BIAS * scores.interval(model, "mae").value:
+    if abs(bias) <= _NEGLIGIBLE_BIAS * view.results.scores.interval(view.model, "mae").value:
         lean = "lean neither high nor low"
-    return Exhibit(
-        name="residuals",
-        title="How far off the predictions are",
-        reading="A residual is the true value minus the prediction. Good ones bunch tightly "
-        "around zero, for low and high predictions alike.",
-        finding=f"The average error is {_each_model(scores, 'mae')}. Taken together, {label}'s "
-        f"predictions {lean}.",
-        tables=("residual_histogram", "residuals_by_prediction"),
-        draw=partial(plots.residuals, scores),
+    look, ends = f"{view.tone(view.model)} band", bins[["predicted", "low", "high"]].to_numpy().T
+    x, y = ("predicted", "Prediction", NUMBER), ("residual", "True value less prediction", SIGNED)
+    more = (
+        ("low", "Lowest tenth", SIGNED),
+        ("high", "Highest tenth", SIGNED),
+        ("rows", "Rows", COUNT),
+    )
+    return Figure(
+        "residuals_by_prediction",
+        "Errors at low and high predictions",
+        f"Taken together, {view.label}'s predictions {lean}.",
+        "A line is the mean error of rows with like predictions. It should stay near zero.",
+        _line_plot(lines, x, y, [Series("80% of rows", look, *ends)], more),
     )
 
 
-def training(results: Results) -> list[Exhibit]:
-    history = results.history
+def training(view: View) -> Figure | None:
+    history = view.results.history
     if history is None or not history.train.size:
-        return []
-    reading = "The loss is the model's error after each pass over the training rows (an epoch)."
+        return None
+    count = int((~np.isnan(history.train)).sum(axis=1).max())
+    kept = spaced(count, _EPOCHS)
+    rows = {"Training rows": ("grey dashed", history.train)}
+    reading = "The loss is the error after each pass over the training rows (an epoch)."
     if not np.isnan(history.validation).all():
-        reading += (
-            " Once the validation loss stops falling, more training only memorises rows, so the "
-            "best epoch is kept."
-        )
-    return [
-        Exhibit(
-            name="training",
-            title="How training went",
-            reading=reading,
-            finding=_kept_epochs(history),
-            tables=("training",),
-            draw=partial(plots.training_curve, history),
-        )
-    ]
+        rows = {"Validation rows": ("t0", history.validation), **rows}
+        reading += " Training stops once the model no longer improves on validation rows."
+    if len(history.train) > 1:
+        reading += " The lines are means over the members that were still training."
+    means = {
+        label: pd.DataFrame(own[:, kept]).mean().to_numpy() for label, (_, own) in rows.items()
+    }
+    series = [Series(label, rows[label][0], kept + 1, mean) for label, mean in means.items()]
+    fields = [Field("Epoch", kept + 1, COUNT), *(Field(*line, NUMBER) for line in means.items())]
+    x = Scale.over("Epoch", kept + 1, whole=True)
+    y = Scale.over(capitalised(metric_label(history.loss)), list(means.values()))
+    chart = charts.plot(x, y, series, fields, kept + 1)
+    return Figure("training", "How GANDALF's training went", _kept_epochs(history), reading, chart)
 
 
 def _kept_epochs(history: TrainingHistory) -> str:
@@ -173,20 +280,33 @@ def _kept_epochs(history: TrainingHistory) -> str:
     return f"Training ran for {counted(epochs, 'epoch')}, and {who} the weights of {kept}."
 
 
-def tuning(results: Results) -> list[Exhibit]:
-    search = results.tuning
-    if search is None:
+def tuning(view: View) -> list[Figure]:
+    search = view.results.tuning
+    if search is None or not search.trials.get(view.model):
         return []
-    convergence = Exhibit(
-        name="tuning_convergence",
-        title="The search for good settings",
-        reading="Each dot is one set of settings, scored on validation rows, and the line is the "
-        "best so far. The first trial holds the defaults.",
-        finding=" ".join(_best_trial(search, model) for model in search.trials),
-        tables=("tuning",),
-        draw=partial(plots.tuning_convergence, search),
+    trials = search.frame().loc[lambda table: table["model"] == view.model]
+    numbers, best = trials["trial"].to_numpy(), trials["best_so_far"].to_numpy()
+    scores = trials["score"].where(trials["state"] == "complete").to_numpy()
+    tone, unit = view.tone(view.model), charts.score_unit(search.metric)
+    series = [
+        Series("Best so far", tone, numbers, best),
+        Series("Trial", "grey dots", numbers, scores),
+    ]
+    fields = [
+        Field("Trial", numbers, COUNT),
+        Field("Score", scores, unit),
+        Field("Best", best, unit),
+    ]
+    x = Scale.over("Trial", numbers, whole=True)
+    y = Scale.over(f"Validation {metric_label(search.metric)}", scores, unit)
+    convergence = Figure(
+        "tuning",
+        "The search for good settings",
+        _best_trial(search, view.model),
+        "Each dot is one set of settings that was tried in full. The first holds the defaults.",
+        charts.plot(x, y, series, fields, numbers),
     )
-    return [convergence, *([_setting_importance(search)] if search.importance else [])]
+    return present(convergence, _setting_importance(view, search))
 
 
 def _best_trial(search: TuningResult, model: str) -> str:
@@ -202,22 +322,86 @@ def _best_trial(search: TuningResult, model: str) -> str:
     )
 
 
-def _setting_importance(search: TuningResult) -> Exhibit:
-    tops = {
-        m: max(of.items(), key=lambda item: item[1]) for m, of in search.importance.items() if of
-    }
-    return Exhibit(
-        name="tuning_importance",
-        title="Which settings made the difference",
-        reading="A longer bar means that the setting explains more of the differences between "
-        "trials. With few trials, this is a rough guide.",
-        finding=" ".join(
-            f"For {model_label(model)}, {setting} explains the most ({percent(share)})."
-            for model, (setting, share) in tops.items()
+def _setting_importance(view: View, search: TuningResult) -> Figure | None:
+    if not (shares := search.importance.get(view.model)):
+        return None
+    names, values = zip(*sorted(shares.items(), key=lambda item: -item[1]), strict=True)
+    return Figure(
+        "tuning_importance",
+        "Which settings made the difference",
+        f"For {view.label}, {names[0]} explains the most ({percent(values[0])}).",
+        "A bar is the setting's share of the differences between trials. With few trials, this is "
+        "a rough guide.",
+        charts.bars(
+            Field("Setting", names), [Bars(Field("Share", values, SHARE), view.tone(view.model))]
         ),
-        tables=("tuning_importance",),
-        draw=partial(plots.tuning_importance, search),
     )
+
+
+def comparisons(view: View) -> list[Figure]:
+    """The chosen model against each other one, on the same rows."""
+    return [_comparison(view, other.name) for other in view.results.models[1:]]
+
+
+def _comparison(view: View, other: str) -> Figure:
+    scores, label = view.results.scores, model_label(other)
+    leads, rows = scores.leads(view.model, other), []
+    differences = [scores.difference(view.model, other, metric) for metric in scores.metrics]
+    for metric, (value, low, high) in zip(scores.metrics, differences, strict=True):
+        text = partial(words.score, metric)
+        better = {True: view.label, False: label, None: "Too close to call"}[leads.get(metric)]
+        rows.append(
+            [
+                charts.Cell(capitalised(metric_label(metric))),
+                charts.Cell(text(value), f"{text(low)} to {text(high)}" * (low < high)),
+                charts.Cell(better, look="total" if metric in leads else "zero"),
+            ]
+        )
+    scale = np.array([100 if metric in words.SHARE_METRICS else 1 for metric in scores.metrics])
+    value, low, high = np.array(differences).T * scale
+    names = [row[0].text + " (%)" * int(by > 1) for row, by in zip(rows, scale, strict=True)]
+    fields = [Field("Score", names), Field("Difference", value, NUMBER), Field("Low", low, NUMBER)]
+    fields += [Field("High", high, NUMBER), Field("Better", [row[2].text for row in rows])]
+    head = [charts.Cell(text) for text in ("Score", f"{view.label} less {label}", "Better")]
+    return Figure(
+        "model_differences",
+        f"{view.label} against {label}",
+        against(scores, view.model, other),
+        "Both are scored on the same rows. One is called better only if the 95% interval of the "
+        "difference excludes zero.",
+        charts.Grid("plain", head, rows, fields),
+    )
+
+
+def against(scores: Scores, model: str, other: str) -> str:
+    """How another model's scores compare with a model's."""
+    leads = scores.leads(model, other)
+    ahead, behind = ([metric_label(m) for m in leads if leads[m] is s] for s in (False, True))
+    found = [f"{w} in {joined(m, 3)}" for w, m in (("better", ahead), ("worse", behind)) if m]
+    text = f"does {', and '.join(found)}" if found else "is not clearly better or worse"
+    if found and scores.decision_metric not in leads:
+        text += f", but is not clearly different in {metric_label(scores.decision_metric)}"
+    return f"{model_label(other)} {text}."
+
+
+def _plots(results: Results) -> Plots:
+    scores, history, search = results.scores, results.history, results.tuning
+    drawn: Plots = {}
+    if scores.regression:
+        drawn["residuals"] = partial(plots.residuals, scores)
+    if scores.classification:
+        drawn["confusion"] = partial(plots.confusion_matrix, scores)
+    if scores.classification and not scores.classification.roc.empty:
+        drawn["roc"] = partial(plots.roc_curves, scores)
+        drawn["precision_recall"] = partial(plots.precision_recall_curves, scores)
+        drawn["calibration"] = partial(plots.calibration_curves, scores)
+    if history and history.train.size:
+        drawn["training"] = partial(plots.training_curve, history)
+    if search:
+        drawn["tuning_convergence"] = partial(plots.tuning_convergence, search)
+    if search and search.importance:
+        drawn["tuning_importance"] = partial(plots.tuning_importance, search)
+    return drawn
 
 
 def _tables(results: Results) -> list[Table]:
@@ -250,7 +434,11 @@ def _tables(results: Results) -> list[Table]:
 SECTION = Section(
     "scores",
     "Scores",
-    lambda r: {"diagnostics": diagnostics(r), "training": training(r), "tuning": tuning(r)},
+    diagnostics,
     _tables,
-    lambda _: {"metric_meanings": METRIC_MEANINGS},
+    _plots,
+    helpers={"metric_meanings": METRIC_MEANINGS, "training": training, "tuning": tuning},
+)
+MODELS_SECTION = Section(
+    "models", "Models compared", comparisons, applies=lambda results: len(results.models) > 1
 )

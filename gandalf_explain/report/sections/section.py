@@ -1,29 +1,17 @@
 """What a section of the page is made of."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from gandalf_explain.report.charts import Figure
 from gandalf_explain.report.results import Results
+from gandalf_explain.report.view import View
 
-
-@dataclass(frozen=True)
-class Exhibit:
-    """`reading` says how to read the figure, and `finding` what it shows for these results.
-
-    `name` is the stem of its files, so it never holds a user's text. `tables` names the tables
-    with its numbers. `option` labels it in a picker among figures of the same kind.
-    """
-
-    name: str
-    title: str
-    reading: str
-    finding: str
-    tables: tuple[str, ...]
-    draw: Callable[..., Any]
-    option: str = ""
+# What draws each file of `figures/`, by its stem, which never holds a user's text.
+Plots = dict[str, Callable[..., Any]]
 
 
 class Table(NamedTuple):
@@ -36,19 +24,24 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """One entry of the page and its navigation, with the figures and tables that it adds.
+    """One entry of the page and its navigation, with the files that it adds to the folder.
 
-    It is drawn by `templates/ID.html`, which gets `results`, its `exhibits` by group, and its
-    `values`. Without such a file it is its figures, in order. One that is `optional` appears only
-    when it has a figure.
+    It shows its `figures` for the reader's choice of model, class and units. A section that needs
+    more has a `templates/ID.html`, which can also call its `helpers`. It is left out of the page
+    unless it `applies`.
     """
 
     id: str
     title: str
-    exhibits: Callable[[Results], Mapping[str, list[Exhibit]]] = lambda _: {}
+    figures: Callable[[View], list[Figure]] = lambda _: []
     tables: Callable[[Results], list[Table]] = lambda _: []
-    values: Callable[[Results], Mapping[str, Any]] = lambda _: {}
-    optional: bool = False
+    plots: Callable[[Results], Plots] = lambda _: {}
+    helpers: Mapping[str, Any] = field(default_factory=dict)
+    applies: Callable[[Results], bool] = lambda _: True
+
+
+def present(*figures: Figure | None) -> list[Figure]:
+    return [figure for figure in figures if figure is not None]
 
 
 def stacked(parts: Iterable[Any]) -> pd.DataFrame | None:

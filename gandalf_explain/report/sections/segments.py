@@ -7,11 +7,15 @@ from typing import Any
 import pandas as pd
 
 from gandalf_explain import plots
+from gandalf_explain.core.errors import counted
 from gandalf_explain.plots.text import number
+from gandalf_explain.report import charts
+from gandalf_explain.report.charts import COUNT, Bars, Field, Figure
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.section import Exhibit, Section, Table
+from gandalf_explain.report.sections.section import Plots, Section, Table
+from gandalf_explain.report.view import View
 from gandalf_explain.report.words import percent, quoted, score
-from gandalf_explain.results.labels import metric_label
+from gandalf_explain.results.labels import capitalised, metric_label
 from gandalf_explain.results.segments import RATES, Segments
 
 _NAMED_INPUTS = 3
@@ -38,7 +42,7 @@ class SegmentRow:
 
 @dataclass(frozen=True)
 class Part:
-    """One column's segments, or the slices. `key` names its exhibits."""
+    """One column's segments, or the slices. `key` names its files."""
 
     key: str
     segments: Segments
@@ -47,6 +51,7 @@ class Part:
     headings: list[str]
     rows: list[SegmentRow]
     gaps: dict[str, dict[str, Any]]
+    figure: Figure | None
 
 
 def _groups(results: Results) -> dict[str, Segments]:
@@ -55,35 +60,38 @@ def _groups(results: Results) -> dict[str, Segments]:
     return groups | ({"slices": slices} if slices and len(slices.levels) else {})
 
 
-def _exhibits(results: Results) -> dict[str, list[Exhibit]]:
-    return {key: _figures(key, own) for key, own in _groups(results).items()}
+def _plots(results: Results) -> Plots:
+    drawn: Plots = {}
+    for key, own in _groups(results).items():
+        if len(own.table):
+            drawn[key] = partial(plots.segment_scores, own)
+        if not (own.tried or own.table["small"].all()):
+            drawn[f"{key}_calibration"] = partial(plots.segment_calibration, own)
+    return drawn
 
 
-def _figures(key: str, segments: Segments) -> list[Exhibit]:
-    table, findings = "slices" if segments.tried else "segments", _findings(segments)
-    scores = Exhibit(
-        name=key,
-        title=_title(segments),
-        reading="Each dot is a score on one segment's held-out rows, and its line is the 95% "
-        "interval. Small segments have long lines, so their dots differ by chance alone.",
-        finding=findings[0],
-        tables=(table, f"{table}_tests"),
-        draw=partial(plots.segment_scores, segments),
-        option="Scores",
+def _figure(view: View, key: str, segments: Segments) -> Figure | None:
+    table, metric = _of(segments, view.model), segments.loss_metric
+    own = segments.levels[["column", "level", "name"]].merge(table[table["metric"] == metric])
+    if own.empty:
+        return None
+    value, low, high = own[["value", "low", "high"]].to_numpy(dtype=float).T
+    losses = Field(capitalised(metric_label(metric)), value, charts.score_unit(metric))
+    tones = ["grey" if small else view.tone(view.model) for small in own["small"]]
+    overall = score(metric, view.results.scores.interval(view.model, metric).value)
+    return Figure(
+        key,
+        f"{view.label}'s {metric_label(metric)}, where lower is better",
+        f"Over all rows it is {overall}. {_widest_calibration_gap(segments, table)}".strip(),
+        "A line is a 95% interval. Small segments have long lines, so their dots differ by chance.",
+        charts.bars(
+            Field("Segment", list(own["name"])),
+            [Bars(losses, tones, low=low, high=high, dots=True)],
+            notes=[counted(rows, "row") for rows in own["rows"]],
+            more=[Field("Rows", own["rows"].to_numpy(), COUNT)],
+            from_zero=False,
+        ),
     )
-    calibration = Exhibit(
-        name=f"{key}_calibration",
-        title=f"Calibration by {segments.columns[0]}",
-        reading="Each segment's rows are put in bins by their prediction. On the diagonal, what "
-        "is predicted for a bin is what is observed in it.",
-        finding=_widest_calibration_gap(segments),
-        tables=("segments_calibration",),
-        draw=partial(plots.segment_calibration, segments),
-        option="Calibration",
-    )
-    judged = not segments.table["small"].all()
-    drawn = [scores] if segments.tried or not judged else [scores, calibration]
-    return drawn if len(segments.table) else []
 
 
 def _title(segments: Segments) -> str:
@@ -110,23 +118,22 @@ def segment_findings(results: Results) -> dict[str, list[str]]:
     return found | ({"Slices": worse} if worse else {})
 
 
-def _widest_calibration_gap(segments: Segments) -> str:
-    table = _primary(segments)
+def _widest_calibration_gap(segments: Segments, table: pd.DataFrame) -> str:
     gaps = table[(table["metric"] == "calibration_gap") & ~table["small"]]
-    if gaps.empty:
+    if gaps.empty or segments.tried:
         return ""
     widest = gaps.loc[gaps["value"].abs().idxmax()]
     means = table[table["level"] == widest["level"]].set_index("metric")["value"]
     predicted, observed = (_shown(segments, name, means[name]) for name in _MEANS)
     chance = "" if widest["low"] > 0 or widest["high"] < 0 else ", which chance can explain"
     return (
-        f"The widest gap is for {quoted(widest['level'])}: {predicted} is predicted and "
+        f"Predictions lean most for {quoted(widest['level'])}: {predicted} is predicted and "
         f"{observed} observed{chance}."
     )
 
 
-def _primary(segments: Segments) -> pd.DataFrame:
-    return segments.table[segments.table["model"].isin(segments.table["model"][:1])]
+def _of(segments: Segments, model: str) -> pd.DataFrame:
+    return segments.table[segments.table["model"] == model]
 
 
 def _shown(segments: Segments, metric: str, value: float) -> str:
@@ -135,10 +142,13 @@ def _shown(segments: Segments, metric: str, value: float) -> str:
     return percent(value, 1) if metric in (*_MEANS, *RATES) else score(metric, value)
 
 
-def _part(results: Results, key: str, segments: Segments) -> Part:
+def _part(view: View, key: str, segments: Segments) -> Part:
+    """The scores are the chosen model's. Only the primary one's are judged."""
+    results = view.choices.results
+    judged = view.model == results.primary.name
     metrics = [results.scores.metric, segments.loss_metric, *_MEANS]
-    scores = {(s.column, s.level, s.metric): s for s in _primary(segments).itertuples()}
-    leading = segments.importance[segments.importance["share"] > 0]
+    scores = {(s.column, s.level, s.metric): s for s in _of(segments, view.model).itertuples()}
+    leading = segments.importance[(segments.importance["share"] > 0) & judged]
 
     def cell(level: Any, metric: str) -> tuple[str, str]:
         if (found := scores.get((level.column, level.level, metric))) is None:
@@ -150,20 +160,25 @@ def _part(results: Results, key: str, segments: Segments) -> Part:
 
     def row(level: Any) -> SegmentRow:
         own = leading[(leading["column"] == level.column) & (leading["level"] == level.level)]
+        status = level.status if judged or level.status in ("small", "empty") else ""
         return SegmentRow(
             level.name if segments.tried else level.level,
             level.rows,
-            level.status,
-            _MARKS.get(level.status, ""),
+            status,
+            _MARKS.get(status, ""),
             {metric: cell(level, metric) for metric in (*metrics, *RATES)},
             list(zip(own["input"], own["share"], strict=True))[:_NAMED_INPUTS],
         )
 
     rows = list(map(row, segments.levels.itertuples()))
     findings = [*_findings(segments), *_about_inputs(results, segments)]
+    if not judged:
+        findings = [f"Only {results.primary.label} was tested for segments that are worse."]
     by_model = segments.gaps.groupby("model", sort=False)
     gaps = {model: {gap.metric: gap for gap in own.itertuples()} for model, own in by_model}
-    return Part(key, segments, _title(segments), findings, metrics, rows, gaps)
+    return Part(
+        key, segments, _title(segments), findings, metrics, rows, gaps, _figure(view, key, segments)
+    )
 
 
 def _about_inputs(results: Results, segments: Segments) -> list[str]:
@@ -183,9 +198,8 @@ def _about_inputs(results: Results, segments: Segments) -> list[str]:
     return lines
 
 
-def _values(results: Results) -> dict[str, Any]:
-    parts = [_part(results, key, own) for key, own in _groups(results).items()]
-    return {"parts": parts, "rates": RATES}
+def parts(view: View) -> list[Part]:
+    return [_part(view, key, own) for key, own in _groups(view.results).items()]
 
 
 def _tables(results: Results) -> list[Table]:
@@ -204,4 +218,11 @@ def _tables(results: Results) -> list[Table]:
     return tables
 
 
-SECTION = Section("segments", "Segments", _exhibits, _tables, _values, optional=True)
+SECTION = Section(
+    "segments",
+    "Segments",
+    tables=_tables,
+    plots=_plots,
+    helpers={"parts": parts, "rates": RATES},
+    applies=lambda results: any(len(own.table) for own in _groups(results).values()),
+)

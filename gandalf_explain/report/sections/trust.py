@@ -1,4 +1,4 @@
-"""The evidence on whether the rankings can be believed."""
+"""The evidence on whether the rankings can be believed, and on rows that have drifted."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,30 +8,31 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain import plots
-from gandalf_explain.core.errors import counted
+from gandalf_explain.report import charts
+from gandalf_explain.report.charts import COUNT, DECIMALS, SHARE, Bars, Field, Figure, Scale, Series
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.section import Exhibit, Section, Table, attributes, stacked
-from gandalf_explain.report.words import decimals, joined, percent, quoted
-from gandalf_explain.results.attributions import StageMasks, StageSplit
+from gandalf_explain.report.sections.section import Plots, Section, Table, attributes, stacked
+from gandalf_explain.report.view import View
+from gandalf_explain.report.words import decimals, percent
+from gandalf_explain.results.checks import Check
 from gandalf_explain.results.faithfulness import AblationCurves, NdcgEntry
 from gandalf_explain.results.labels import (
+    capitalised,
     method_label,
     metric_label,
-    model_label,
     ranking_label,
     removal_label,
 )
 
-_MAX_MEMBERS = 8
 _ONE_COLUMN = "With one column there is no order to test."
 
 CRITERION_TITLES = {
-    "signal": "Has the model learned anything?",
-    "ndcg": "Do the masks pick the columns that it uses?",
-    "coverage": "Do they include every leading column?",
-    "ablation": "Does removing their top columns hurt?",
-    "members": "Do separately trained members agree?",
-    "chance": "Is luck ruled out?",
+    "signal": "The model has learned something",
+    "ndcg": "The masks pick the columns that it uses",
+    "coverage": "They include every leading column",
+    "ablation": "Removing their top columns hurts",
+    "members": "Separately trained members agree",
+    "chance": "Luck is ruled out",
 }
 
 _CUT_OFF = 5
@@ -44,130 +45,88 @@ Label = Callable[[str], str]
 _ByRemoval = dict[str, AblationCurves]
 
 
-def ablation(results: Results) -> list[Exhibit]:
-    sets: dict[tuple[str, str, str], list[AblationCurves]] = {}
-    for curves in results.ablation:
-        sets.setdefault((curves.removal, curves.model, curves.metric), []).append(curves)
-    several_removals = len({removal for removal, _, _ in sets}) > 1
-    return [_ablation(drawn, several_removals) for drawn in sets.values()]
+def tested(view: View) -> list[AblationCurves]:
+    """The chosen model's removal curves, in the metric that decides."""
+    wanted = (view.model, view.results.scores.decision_metric)
+    return [curves for curves in view.results.ablation if (curves.model, curves.metric) == wanted]
 
 
-def _ablation(drawn: list[AblationCurves], name_removal: bool) -> Exhibit:
-    first = drawn[0]
-    model, metric = model_label(first.model), metric_label(first.metric)
-    return Exhibit(
-        name=f"ablation_{first.model}_{first.removal}_{first.metric}",
-        title=f"What happens to {model}'s {metric} when columns are taken away",
-        reading=f"One after another, {model}'s columns are replaced by "
-        f"{removal_label(first.removal)}. With a true ranking, {metric} gets worse quickly when "
-        "the most important go first (MoRF), and slowly when the least important go first (LeRF). "
-        "So a wide gap between the two lines is good.",
-        finding=_ablation_finding(drawn, f"{model}'s {metric}"),
-        tables=("ablation", "ablation_areas"),
-        draw=partial(plots.morf_lerf, drawn),
-        option=f"{model}, {metric}" + (f", {first.removal} removal" if name_removal else ""),
-    )
-
-
-def _ablation_finding(drawn: list[AblationCurves], score: str) -> str:
-    if len(drawn[0].order) < 2:
-        return _ONE_COLUMN
-    widest = max(drawn, key=lambda curves: curves.area)
-    gap = f"The gap in {score} is widest for {ranking_label(widest.ranking)}. " * (widest.area > 0)
-    outcomes = {ranking_label(curves.ranking): curves.beats_random for curves in drawn}
-    failed = [name for name, passed in outcomes.items() if not passed]
-    if None in outcomes.values():
-        return f"{gap}No random orders were measured to compare with."
-    if len(failed) == len(drawn):
-        return f"{gap}A test against random orders confirms no ranking."
-    exceptions = f" except {joined(failed)}" if failed else ""
-    return f"{gap}A test against random orders confirms every ranking{exceptions}."
-
-
-def ndcg(results: Results) -> list[Exhibit]:
-    if not results.ndcg.entries:
-        return []
+def ablation(view: View) -> list[Figure]:
+    """Under the first removal, the model's main ranking and its own built-in one."""
+    model, every = view.results.primary, tested(view)
     return [
-        Exhibit(
-            name="ndcg",
-            title="Do the models' built-in rankings match what they really use?",
-            reading="NDCG scores how well a ranking finds the top K columns of a reference, from "
-            "0 to 1. A random order also scores above 0, so compare each line with the chance "
-            "level. A high score means agreement, not truth.",
-            finding=_ndcg_finding(results),
-            tables=("ndcg",),
-            draw=partial(plots.ndcg_curves, results.ndcg),
-        )
+        _ablation(view, curves)
+        for ranking in (model.ranking, *model.built_in[:1])
+        for curves in every
+        if (curves.ranking, curves.removal) == (ranking, every[0].removal)
     ]
 
 
-def _ndcg_finding(results: Results) -> str:
-    if len(results.ranked()) < 2:
+def _ablation(view: View, curves: AblationCurves) -> Figure:
+    metric, unit = metric_label(curves.metric), charts.score_unit(curves.metric)
+    most = Field("Most important first (MoRF)", curves.morf, unit)
+    least = Field("Least important first (LeRF)", curves.lerf, unit)
+    series = [
+        Series(most.heading, "up", curves.removed, curves.morf),
+        Series(least.heading, "down dashed", curves.removed, curves.lerf),
+    ]
+    drawn = [most, least]
+    if band := curves.band:
+        series.append(Series("90% of random orders", "grey band", curves.removed, band[0], band[2]))
+        drawn += [Field("Random, low", band[0], unit), Field("Random, high", band[2], unit)]
+    x = Scale.over("Columns removed", curves.removed, whole=True)
+    y = Scale.over(capitalised(metric), [field.cells for field in drawn], unit)
+    return Figure(
+        "removal",
+        f"Removing {view.label}'s columns in the order of its {method_label(curves.ranking)}",
+        _ablation_finding(curves),
+        f"One after another, columns are replaced by {removal_label(curves.removal)}. With a true "
+        f"ranking, {metric} gets worse quickly when the most important go first, and slowly when "
+        "the least important do. So a wide gap is good.",
+        charts.plot(x, y, series, [Field(x.label, curves.removed, COUNT), *drawn], curves.removed),
+    )
+
+
+def _ablation_finding(curves: AblationCurves) -> str:
+    if len(curves.order) < 2:
         return _ONE_COLUMN
-    pairs = [(model.ranking, model.built_in[0]) for model in results.models if model.built_in]
-    scored = [results.ndcg.at(*pair, _CUT_OFF) for pair in pairs if results.ndcg.curve(*pair)]
-    return " ".join(map(_agreement, scored or results.ndcg.entries[:1]))
+    if curves.beats_random is None:
+        return "No random orders were measured to compare with."
+    if curves.beats_random:
+        return "This order hurts clearly more than a random one, which confirms the ranking."
+    return "This order does not hurt clearly more than a random one, so it is not confirmed."
+
+
+def ndcg(view: View) -> Figure | None:
+    table, model = view.results.ndcg, view.results.primary
+    names = dict.fromkeys(e.candidate for e in table.entries if e.reference == model.ranking)
+    curves = {name: table.curve(model.ranking, name) for name in names}
+    if not curves:
+        return None
+    first = curves[next((name for name in model.built_in if name in curves), next(iter(curves)))]
+    rows = {ranking_label(name): [entry.value for entry in own] for name, own in curves.items()}
+    rows["A random order"] = [entry.chance for entry in first]
+    rows["Beaten by 1 in 20 random orders"] = [entry.chance_upper for entry in first]
+    cells = np.array(list(rows.values()), dtype=float)
+    fields = [Field(f"Top {e.k}", cells[:, at], DECIMALS) for at, e in enumerate(first)]
+    entry = table.at(model.ranking, first[0].candidate, _CUT_OFF)
+    return Figure(
+        "ndcg",
+        f"Do the other rankings match {ranking_label(model.ranking)}?",
+        _ONE_COLUMN if len(view.results.ranked()) < 2 else _agreement(entry),
+        "NDCG scores from 0 to 1 how well a ranking finds the top columns. A random order also "
+        "scores above 0, so compare with the last two rows. A high score is agreement, not truth.",
+        charts.heatmap(Field("Ranking", list(rows)), fields, tone="t0", shades=cells**4),
+    )
 
 
 def _agreement(entry: NdcgEntry) -> str:
-    reference = ranking_label(entry.reference)
     if entry.value is None or entry.chance_upper is None:
-        return f"No column has any weight in {reference}, so agreement is undefined."
+        return f"No column has any weight in {ranking_label(entry.reference)}, so it is undefined."
     beats = "beats" if entry.value > entry.chance_upper else "does not clearly beat"
-    scores = f"{decimals(entry.value)} against {decimals(entry.chance)}"
     return (
-        f"At finding the top {entry.k} of {reference}, ranking by {method_label(entry.candidate)} "
-        f"{beats} chance ({scores})."
-    )
-
-
-def stages(results: Results) -> list[Exhibit]:
-    if (masks := results.masks) is None:
-        return []
-    split = results.stage_splits.get("gradient_shap")
-    members = range(1, min(len(masks), _MAX_MEMBERS) + 1)
-    return [_stages(results, masks, split, member) for member in members]
-
-
-def _stages(results: Results, masks: StageMasks, split: StageSplit | None, member: int) -> Exhibit:
-    reading = (
-        f"GANDALF works in {counted(masks.shape[1], 'stage')}, each with a mask that weights the "
-        "columns; a stronger colour is a larger weight."
-    )
-    if split is not None:
-        reading += (
-            " The second heatmap shows how much of each column the stage really uses. If the "
-            "masks are faithful, the two look alike."
-        )
-    plot = (
-        partial(plots.stage_comparison, masks, split)
-        if split
-        else partial(plots.stage_heatmap, masks)
-    )
-    return Exhibit(
-        name=f"stages_member_{member}",
-        title="What each stage looks at" + (", and what it really uses" if split else ""),
-        reading=reading + (" Columns known to matter are outlined." if results.informative else ""),
-        finding=_stages_finding(masks, split, member),
-        tables=("masks", "stage_split"),
-        draw=partial(plot, member=member, informative=results.informative),
-        option=f"Member {member}",
-    )
-
-
-def _stages_finding(masks: StageMasks, split: StageSplit | None, member: int) -> str:
-    totals = masks.totals[member - 1]
-    whose = f"member {member}'s" if len(masks) > 1 else "the"
-    finding = (
-        f"The largest share of {whose} masks, {percent(float(totals.max()))}, goes to "
-        f"{quoted(masks.columns[int(totals.argmax())])}."
-    )
-    if split is None or not split.by_stage[member - 1].any():
-        return finding
-    used = split.columns[int(np.argmax(split.by_stage[member - 1].sum(axis=0)))]
-    return (
-        f"{finding} The stages draw most on {quoted(used)}. In the whole model, "
-        f"{percent(split.masked_share)} of the attribution passes through a mask."
+        f"At finding the top {entry.k}, ranking by {ranking_label(entry.candidate)} {beats} chance "
+        f"({decimals(entry.value)} against {decimals(entry.chance)})."
     )
 
 
@@ -234,8 +193,19 @@ def distances(results: Results) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["ranking", "row_distance", "share_distance"])
 
 
+def _plots(results: Results) -> Plots:
+    sets: dict[str, list[AblationCurves]] = {}
+    for curves in results.ablation:
+        sets.setdefault(f"ablation_{curves.model}_{curves.removal}_{curves.metric}", []).append(
+            curves
+        )
+    drawn: Plots = {name: partial(plots.morf_lerf, own) for name, own in sets.items()}
+    if results.ndcg.entries:
+        drawn["ndcg"] = partial(plots.ndcg_curves, results.ndcg)
+    return drawn
+
+
 def _tables(results: Results) -> list[Table]:
-    splits = [split.frame().assign(method=name) for name, split in results.stage_splits.items()]
     areas = attributes(results.ablation, "model", "ranking", "removal", "metric", "area", "p_value")
     return [
         Table("verdict", "Evidence on the masks", results.verdict.frame()),
@@ -244,23 +214,48 @@ def _tables(results: Results) -> list[Table]:
         Table("distances", "Distance of each method from Shapley values", distances(results)),
         Table("ablation", "Scores as columns are removed", stacked(results.ablation)),
         Table("ablation_areas", "Area between each pair of removal curves", areas),
-        Table("masks", "Masks by member and stage", stacked([results.masks])),
-        Table(
-            "stage_split",
-            "Attribution by member, stage and path",
-            pd.concat(splits) if splits else None,
-        ),
+    ]
+
+
+def drift_warning(results: Results) -> Check | None:
+    return next((check for check in results.warnings if check.id == "drift"), None)
+
+
+def _drift(view: View) -> list[Figure]:
+    check, shares = drift_warning(view.results), view.results.shares()
+    if check is None or (moved := shares[shares.index.isin(check.columns)]).empty:
+        return []
+    weights = Bars(Field("Weight", moved.to_numpy(), SHARE), view.tone(view.model))
+    names = list(moved.index)
+    carry = "column that differs carries" if len(moved) == 1 else "columns that differ carry"
+    return [
+        Figure(
+            "drift",
+            "How much the model leans on what has changed",
+            f"The {carry} {percent(float(moved.sum()))} of {view.label}'s weight{view.for_class}.",
+            "A change in a column with little weight hardly reaches the predictions.",
+            charts.bars(Field("Column", names), [weights], links=list(map(view.link, names))),
+        )
     ]
 
 
 SECTION = Section(
     "trust",
     "Can it be believed?",
-    lambda r: {"ablation": ablation(r), "ndcg": ndcg(r), "stages": stages(r)},
+    lambda view: [*ablation(view), *filter(None, [ndcg(view)])],
     _tables,
-    lambda r: {
+    _plots,
+    helpers={
         "criterion_titles": CRITERION_TITLES,
-        "distances": distances(r),
-        "removal_note": removal_sentence(r.ablation, r.primary.name, ranking_label),
+        "tested": tested,
+        "distances": distances,
+        "removal_note": lambda v: removal_sentence(v.results.ablation, v.model, ranking_label),
     },
+)
+DRIFT_SECTION = Section(
+    "drift",
+    "Drift",
+    _drift,
+    helpers={"warning": drift_warning},
+    applies=lambda results: drift_warning(results) is not None,
 )
