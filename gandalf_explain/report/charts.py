@@ -102,7 +102,7 @@ class Scale:
         low, high = float(finite.min()), float(finite.max())
         margin = 0.03 * (high - low) or 0.1 * abs(low) or 1.0
         low, high = low - margin, high + margin
-        ticks = MaxNLocator(6, steps=_STEPS, integer=whole).tick_values(low, high).tolist()
+        ticks = list(map(float, MaxNLocator(6, steps=_STEPS, integer=whole).tick_values(low, high)))
         ticks = [0 if abs(t) < 1e-9 * margin else t for t in ticks if low <= t <= high]
         signed, suffix = unit in (SIGNED, POINTS), "%" * (unit is SHARE)
         texts = [number(tick * unit.scale, 8, signed=signed) + suffix for tick in ticks]

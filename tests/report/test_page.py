@@ -81,7 +81,7 @@ def test_a_section_appears_only_with_something_in_it(results):
 def test_the_opening_uses_no_jargon(results):
     page = draw_files(results)["report.html"].decode()
     opening = visible(re.search(r'(?s)<section id="answer">.*?</section>', page)[0])
-    assert "higher values raise y" in opening
+    assert "Higher values raise y" in opening
     assert not re.search("NDCG|MoRF|SHAP|DeepLIFT|logit|ablation", opening)
 
 
