@@ -1,4 +1,4 @@
-"""The default GANDALF against the paper's and against boosted trees, and whether its masks are true.
+"""The default GANDALF against the paper's and boosted trees, and whether its masks are true.
 
     OMP_NUM_THREADS=1 python -m analyses.leaderboard --data FOLDER
 
@@ -270,22 +270,22 @@ def real_section(fits: pd.DataFrame) -> list[str]:
         "*Loss* is held-out log loss or squared error divided by XGBoost's, as a geometric mean. "
         "*Score* is mean accuracy or R². *CPU seconds* add up one fit a table.",
         frame_table(pd.DataFrame(summary).rename_axis("Model").reset_index()),
-        "`default` is this toolkit's model, and `gates` the paper's, which release 0.1.0 trained by "
-        "default. **Part of the default's lead is that it is an ensemble over folds**, while "
+        "`default` is this toolkit's model, and `gates` the paper's, the default of release "
+        "0.1.0. **Part of the default's lead is that it is an ensemble over folds**, while "
         "XGBoost, CatBoost and LightGBM are single models. `XGBoost, 7 folds` is an ensemble over "
         "the same folds, and so the like-for-like peer. `quick` is what `--quick` trains.",
         "## Method",
         f"A fifth of a table, up to {MAX_TEST_ROWS:,} rows, is held out. Every model gets the same "
-        f"other rows, up to {MAX_ROWS:,}, to train and validate on. Nothing is tuned. XGBoost is the "
-        "report's baseline. CatBoost and LightGBM have their own defaults, and keep their best "
+        f"other rows, up to {MAX_ROWS:,}, to train and validate on. Nothing is tuned. XGBoost is "
+        "the report's baseline. CatBoost and LightGBM have their own defaults, and keep their best "
         f"round on the same {VALIDATION_SHARE:.0%} of the rows as XGBoost and `gates` do.",
         "The default's settings were chosen on parts of split 0's training rows, of tables other "
         f"than {', '.join(UNSEEN)}. An earlier prototype of its design had been scored on all the "
         "tables, so those four are unseen by the settings, not by the design.",
         f"The masks are scored against sampled Shapley values of {EXPLAINED_ROWS} held-out rows, "
         f"each with {DRAWS} background rows of its own. No attribution has any part in training.",
-        "Times are process CPU time on one thread of a shared machine, with the models taking turns "
-        "on each table. The trees' include predicting the held-out rows.",
+        "Times are process CPU time on one thread of a shared machine, with the models taking "
+        "turns on each table. The trees' include predicting the held-out rows.",
         "## Loss by table",
         by_table(np.exp(logs[main]).drop(columns="XGBoost").round(3)),
         "## Accuracy or R² by table",

@@ -12,11 +12,9 @@ from analyses.paper.measure.recovery import recover
 from analyses.paper.measure.scores import score_gandalf, score_tuned, score_xgboost
 from analyses.paper.quoted import is_numeric, tuned_settings
 
-MASKINGS = ("gates", "all")
 _EXPLAINED: dict[str, dict[str, Any]] = {
     "single": {"n_members": 1},
     "gates": {},
-    "all": {"masking": "all"},
 }
 _DESIGNS = {
     "softmax": {"mask_function": "softmax"},
@@ -37,9 +35,8 @@ _NEIGHBOURS: dict[str, tuple[float, ...]] = {
 def stage_units(budget: Budget) -> Iterator[Unit]:
     for seed in range(budget.synthetic_seeds):
         for kind in ("linear", "quadratic"):
-            for masking in MASKINGS:
-                options = {"masking": masking, "epochs": budget.synthetic_epochs}
-                yield Unit(recover, kind, seed, options, seed / budget.synthetic_seeds)
+            options = {"epochs": budget.synthetic_epochs}
+            yield Unit(recover, kind, seed, options, seed / budget.synthetic_seeds)
 
 
 def explanation_units(budget: Budget) -> Iterator[Unit]:

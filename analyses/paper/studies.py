@@ -23,8 +23,8 @@ COLUMNS = {
     "scores": ["model", "test", "validation", "test_mse", "parameters", "macs"],
     "trials": ["model", "trial", "state", "metric", "score", "best_so_far"],
     "importance": ["model", "setting", "importance"],
-    "recovery": ["masking", "ranking", "auc", "precision"],
-    "masks": ["masking", "stage", "column", "informative", "mask"],
+    "recovery": ["ranking", "auc", "precision"],
+    "masks": ["stage", "column", "informative", "mask"],
     "ndcg": ["model", "reference", "candidate", "k", "ndcg"],
     "completeness": ["model", "method", "error"],
     "curves": ["model", "ranking", "removed", "morf", "lerf", "low", "high"],
@@ -75,5 +75,5 @@ STUDIES = (
         ("curves",),
         ablation.page,
     ),
-    Study("defaults", "This toolkit's defaults", plan.default_units, ("losses",), defaults.page),
+    Study("defaults", "The defaults of `gates`", plan.default_units, ("losses",), defaults.page),
 )

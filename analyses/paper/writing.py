@@ -20,9 +20,10 @@ _DPI = 120
 _INTRODUCTION = """\
 # Which of the paper's claims hold
 
-These studies rerun the GANDALF paper with this toolkit. `gates` is the paper's wiring of the \
-masks, which every GANDALF here has, "defaults" included, unless it is marked `all`, this \
-project's variant. Every verdict is computed from the saved numbers by \
+These studies rerun the GANDALF paper with this toolkit. Every GANDALF here is the paper's model, \
+`masking="gates"`, "defaults" included. The toolkit's own default model is measured in \
+[the leaderboard](../reports/leaderboard/README.md). \
+Every verdict is computed from the saved numbers by \
 [the rules below](#rules). `make studies DATA=FOLDER` regenerates the numbers, the figures and \
 this page; [docs/studies.md](../docs/studies.md) describes the budgets."""
 

@@ -68,9 +68,16 @@ class RowBlocks:
 
 
 def as_table(model: Any, rows: Any) -> Any:
-    """To an estimator a tensor holds cells, as in `predict`. Only a bare predictor takes values."""
-    if isinstance(rows, Tensor) and hasattr(model, "predictor_"):
+    """To an estimator a tensor holds cells, as in `predict`. Only a bare predictor takes values.
+
+    An estimator that was fitted on an array reads a frame of other names by position.
+    """
+    if not hasattr(model, "predictor_"):
+        return rows
+    if isinstance(rows, Tensor):
         return as_frame(rows).to_numpy()
+    if hasattr(rows, "columns") and not hasattr(model._checked(rows, reset=False), "columns"):
+        return as_frame(rows).set_axis(list(model.predictor_.codebook.names), axis=1)
     return rows
 
 

@@ -134,15 +134,15 @@ def test_curves_are_judged_by_their_normalised_heights():
         return pd.DataFrame({**names, "removed": [0, 1, 2], "morf": morf, "lerf": lerf})
 
     good, flat = ([0.9, 0.5, 0.5], [0.9, 0.9, 0.5]), ([0.9, 0.7, 0.5], [0.9, 0.7, 0.5])
-    lines = [curve("single", "mask", *flat), curve("all", "mask", *good)]
+    lines = [curve("single", "mask", *flat), curve("gates", "mask", *good)]
     lines += [
         curve("xgboost", "xgboost_gain", *flat),
         curve("xgboost", "xgboost_total_gain", *good),
     ]
     claims = ablation.page({"curves": pd.concat(lines, ignore_index=True)}).claims
-    verdicts = [FAILS, HOLDS, FAILS, FAILS, *[NOT_RUN] * 4, *[HOLDS] * 4, NOT_RUN]
+    verdicts = [FAILS, HOLDS, FAILS, FAILS, *[HOLDS] * 4]
     assert [claim.verdict for claim in claims] == verdicts
-    assert float(claims[8].ours.split()[0]) == pytest.approx(50, abs=1)
+    assert float(claims[4].ours.split()[0]) == pytest.approx(50, abs=1)
 
 
 def test_a_quoted_squared_error_is_compared_as_r2():

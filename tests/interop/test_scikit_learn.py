@@ -97,6 +97,11 @@ def test_a_model_of_an_array_takes_a_frame_by_position(table):
     model = ge.GandalfRegressor(**SMALL).fit(X.to_numpy(), y)
     with pytest.warns(UserWarning, match="fitted without feature names"):
         np.testing.assert_array_equal(model.predict(X), model.predict(X.to_numpy()))
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        found = ge.deep_lift(model, X[3:8], X[:8])
+    expected = ge.deep_lift(model, X[3:8].to_numpy(), X[:8].to_numpy())
+    np.testing.assert_array_equal(found.values, expected.values)
+    assert list(found.frame().index) == list(X.index[3:8])
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])

@@ -11,14 +11,14 @@ _ROWS, _EXPLAINED_ROWS = 10_000, 200
 _PAPER_SETTINGS: dict[str, Any] = {"n_stages": 6, "init_sparsity": 0.1}
 
 
-def recover(lab: Lab, table: str, seed: int, masking: str, epochs: int | None) -> Numbers:
+def recover(lab: Lab, table: str, seed: int, epochs: int | None) -> Numbers:
     """GradientSHAP is the control: it shows whether the model itself uses the right columns."""
     rows = lab.budget.most_rows or _ROWS
     X, y, truth = ge.make_synthetic(
         table, n_informative=4, n_noise=4, n_rows=rows, random_state=seed
     )
     settings = lab.budget.model | _PAPER_SETTINGS
-    settings.update(masking=masking, max_epochs=epochs)
+    settings.update(masking="gates", max_epochs=epochs)
     model = ge.GandalfRegressor(**settings, device=lab.device, random_state=seed, verbose=False)
     masks = ge.stage_masks(model.fit(X, y))
     shap = ge.gradient_shap(model, X.head(_EXPLAINED_ROWS), background=X, random_state=seed)
@@ -29,6 +29,6 @@ def recover(lab: Lab, table: str, seed: int, masking: str, epochs: int | None) -
     picture = masks.frame().query("member == 1").drop(columns="member")
     picture["informative"] = picture["column"].isin(truth.informative)
     return {
-        "recovery": scores.assign(masking=masking).to_dict("records"),
-        "masks": picture.assign(masking=masking).to_dict("records") if seed == 0 else [],
+        "recovery": scores.to_dict("records"),
+        "masks": picture.to_dict("records") if seed == 0 else [],
     }

@@ -12,13 +12,12 @@ from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, as_good, better, 
 from analyses.paper.publish.explained import EXPLAINED_MODELS, GAINS, in_paper
 from analyses.paper.publish.page import Frames, Page, Picture, legend_below, panels, summary
 from analyses.paper.quoted import QUOTED, is_numeric
-from gandalf_explain.plots.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, RED, Pen
+from gandalf_explain.plots.style import BLUE, GREEN, INK, MUTED, ORANGE, RED, Pen
 
 _RANDOM = "single random"
 _LINES = {
     "single mask": ("Masks, one network", Pen(GREEN, "none")),
     "gates mask": ("Masks, four members", Pen(GREEN, "none", "--")),
-    "all mask": ("Masks, four members, all", Pen(PURPLE, "none", "-.")),
     "single gradient_shap": ("GradientSHAP, one network", Pen(BLUE, "none", ":")),
     "xgboost xgboost_gain": ("XGBoost's mean gain", Pen(RED, "none", "--")),
     "xgboost xgboost_total_gain": ("XGBoost's total gain", Pen(ORANGE, "none", "--")),
@@ -49,7 +48,7 @@ def page(frames: Frames) -> Page:
         "Each table's test score, as the mean over splits. The band holds 90% of random orders."
     )
     return Page(
-        [*claims, _wiring_claim(curves)],
+        claims,
         [
             _METHOD,
             Picture("figure7cd", "Medians over the tables without categories.", _medians, numeric),
@@ -102,16 +101,6 @@ def _claims(normalised: pd.DataFrame, model: str) -> Iterator[Claim]:
         NOT_IN_PAPER,
         lerf[masks] - lerf["xgboost xgboost_total_gain"],
         _COMPARABLE_POINTS,
-    )
-
-
-def _wiring_claim(curves: pd.DataFrame) -> Claim:
-    """With nothing replaced, a curve holds the model's plain score."""
-    points = 100 * by_split(curves[curves["removed"] == 0], "model", "morf", ["gates", "all"])
-    return better(
-        "Masking only the gates scores higher than masking all input (`all`, which adds noise)",
-        "Section 3.1.2: no figure",
-        points["gates"] - points["all"],
     )
 
 

@@ -107,7 +107,7 @@ def _table(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _draw(rows: pd.DataFrame) -> Figure:
     title = "NDCG@K on " + ", ".join(rows["table"].unique())
-    figure, axes = panels(title, 3, 3, 8.4, sharex=True, sharey=True)
+    figure, axes = panels(title, 2, 3, 6.0, sharex=True, sharey=True)
     for ax, (model, reference) in zip(axes, product(EXPLAINED_MODELS, _REFERENCES), strict=True):
         _panel(ax, _lines(rows, model, reference))
         ax.set_title(

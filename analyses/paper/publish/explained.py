@@ -5,7 +5,6 @@ from analyses.paper.publish.claims import NOT_IN_PAPER
 EXPLAINED_MODELS = {
     "single": "One network, `gates`",
     "gates": "Four members, `gates`",
-    "all": "Four members, `all`",
 }
 GAINS = {"xgboost_gain": "mean gain", "xgboost_total_gain": "total gain"}
 

@@ -7,8 +7,7 @@ from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
 import gandalf_explain as ge
-from analyses.paper.plan import MASKINGS
-from analyses.paper.publish.claims import NOT_IN_PAPER, Claim, by_share
+from analyses.paper.publish.claims import Claim, by_share
 from analyses.paper.publish.page import Frames, Page, Picture, panels
 
 _RANKINGS = {
@@ -19,8 +18,8 @@ _RANKINGS = {
 _METHOD = """\
 Each table has 10,000 rows and 8 columns, of which the first 4 are informative. The target is a \
 weighted sum of those (linear) or of their squares (quadratic), plus noise; the paper gives no \
-formulas. Models have 6 stages, and the epochs in [run.json](run.json). With `gates` the \
-initial sparsity is 0.1, while `all` starts with every column open. A ranking *recovers* the truth \
+formulas. Models have 6 stages, and the epochs in [run.json](run.json). The \
+initial sparsity is 0.1. A ranking *recovers* the truth \
 when its top 4 columns are the informative ones, which a random order does once in 70 times. The \
 paper trains one network, so the verdict counts single members. GradientSHAP shows whether the \
 model itself uses the right columns."""
@@ -34,7 +33,7 @@ def page(frames: Frames) -> Page:
     networks = rows[rows["ranking"] == "member"]
     caption = "The first seed's first member; the rates cover all seeds. White is exactly zero."
     return Page(
-        [_claim(networks, masking) for masking in MASKINGS],
+        [_claim(networks)],
         [
             _METHOD,
             Picture("figure6", caption, partial(_draw, networks), frames["masks"]),
@@ -43,10 +42,8 @@ def page(frames: Frames) -> Page:
     )
 
 
-def _claim(networks: pd.DataFrame, masking: str) -> Claim:
-    own = networks[networks["masking"] == masking]
-    claim = f"The masks isolate the 4 informative of 8 columns (`{masking}`)"
-    paper = "Fig. 6: one picture a table" if masking == "gates" else NOT_IN_PAPER
+def _claim(own: pd.DataFrame) -> Claim:
+    claim, paper = "The masks isolate the 4 informative of 8 columns", "Fig. 6: one picture a table"
     verdict = by_share(own["recovered"].sum(), len(own), full=0.9, part=0.5)
     if own.empty:
         return Claim(claim, paper, "", verdict)
@@ -63,25 +60,24 @@ def _table(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Target": kind,
-            "Masking": f"`{masking}`",
             **{
                 _RANKINGS[ranking]: f"{_rate(runs)}, AUC {runs['auc'].mean():.2f}"
                 for ranking, runs in own.groupby("ranking")
             },
         }
-        for (kind, masking), own in rows.groupby(["table", "masking"], sort=False)
+        for kind, own in rows.groupby("table", sort=False)
     )
 
 
 def _draw(networks: pd.DataFrame, masks: pd.DataFrame) -> Figure:
-    figure, axes = panels("Stage masks; the informative columns are outlined", 2, 2, 6.4)
-    cases = masks.groupby(["table", "masking"], sort=False)
-    for ax, ((kind, masking), own) in zip(axes, cases, strict=False):
+    figure, axes = panels("Stage masks; the informative columns are outlined", 1, 2, 3.4)
+    cases = masks.groupby("table", sort=False)
+    for ax, (kind, own) in zip(axes, cases, strict=False):
         grid = own.pivot(index="stage", columns="column", values="mask")
-        found = ge.StageMasks(grid.to_numpy(float)[None], tuple(grid.columns), masking)
+        found = ge.StageMasks(grid.to_numpy(float)[None], tuple(grid.columns), "gates")
         ge.plots.stage_heatmap(found, ax, informative=set(own["column"][own["informative"]]))
         ax.legend_ = None
         ax.texts[-1].remove()  # the footnote, which the caption replaces
-        runs = networks[(networks["table"] == kind) & (networks["masking"] == masking)]
-        ax.set_title(f"{kind}, masking={masking}\n{_rate(runs)} networks recover the truth")
+        runs = networks[networks["table"] == kind]
+        ax.set_title(f"{kind}\n{_rate(runs)} networks recover the truth")
     return figure
