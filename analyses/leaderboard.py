@@ -280,8 +280,9 @@ def real_section(fits: pd.DataFrame) -> list[str]:
         "the report's baseline. CatBoost and LightGBM have their own defaults, and keep their best "
         f"round on the same {VALIDATION_SHARE:.0%} of the rows as XGBoost and `gates` do.",
         "The default's settings were chosen on parts of split 0's training rows, of tables other "
-        f"than {', '.join(UNSEEN)}. An earlier prototype of its design had been scored on all the "
-        "tables, so those four are unseen by the settings, not by the design.",
+        f"than {', '.join(UNSEEN)}. Its logit scaling was added after a first look at split 0's "
+        "held-out rows of the first five tables. A prototype of its design had been scored on all "
+        "the tables, so those four are unseen by the settings, not by the design.",
         f"The masks are scored against sampled Shapley values of {EXPLAINED_ROWS} held-out rows, "
         f"each with {DRAWS} background rows of its own. No attribution has any part in training.",
         "Times are process CPU time on one thread of a shared machine, with the models taking "

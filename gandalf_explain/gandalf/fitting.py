@@ -31,6 +31,7 @@ from gandalf_explain.gandalf.training import (
     Plan,
     Trainer,
     Validated,
+    best_logit_scale,
     member_outputs,
     train,
 )
@@ -199,7 +200,7 @@ def fit_gandalf(
     on_epoch: EpochCallback | None = None,
     scheduler: cluster.Scheduler = None,
 ) -> tuple[GandalfPredictor, TrainingHistory]:
-    """The rows lie on the CPU. Nothing is learned from `validation` but when to stop.
+    """The rows lie on the CPU. `validation` decides only when to stop and how sure to be.
 
     Without it, early stopping under `masking="all"` gives each member a fold of `rows`. With a
     `scheduler`, each worker resolves `device` for itself, and `on_epoch` is not called.
@@ -211,11 +212,22 @@ def fit_gandalf(
         history = stopping.history()
     else:
         network, history = job.run_spread(str(device), scheduler)
-    if network.curves is not None and not target.is_classification:
-        _restore_mean(network.to(here), job)
+    if network.curves is not None:
+        (_soften_logits if target.is_classification else _restore_mean)(network.to(here), job)
     background = synthetic_background(rows.values, derive_seed(seed, 2)).to(here)
     predictor = GandalfPredictor(codebook, target, encoder.to(here), network.to(here), background)
     return predictor, history
+
+
+def _soften_logits(network: GandalfNetwork, job: Job) -> None:
+    """The epoch that ranks rows best is often too sure of them."""
+    validation = job.validation
+    if isinstance(validation, Folds):
+        _, held = validation.split(range(network.n_members))
+        validation = job.examples.take(held[:, :_MAX_RESIDUALS])
+    if validation is not None:
+        network.output_scale = best_logit_scale(network, validation, job.plan)
+        network.arguments["output_scale"] = network.output_scale
 
 
 def _restore_mean(network: GandalfNetwork, job: Job) -> None:

@@ -28,6 +28,7 @@ _ALIGNED_ROWS = 16
 _CURVE_DECAY = 1.0
 # The average of the weights reaches this many steps back, or a fifth of those done.
 _AVERAGED_STEPS = 100
+_LOGIT_SCALES = [1 - step / 20 for step in range(11)]
 
 
 @dataclass(frozen=True)
@@ -166,13 +167,42 @@ class Validated(NamedTuple):
 
 def validate(network: GandalfNetwork, examples: Examples, plan: Plan) -> Validated:
     """The members as they predict, on shared rows or each on its own."""
-    outputs = member_outputs(network, examples.encoded)
+    return _validated(member_outputs(network, examples.encoded), examples, plan)
+
+
+def _validated(outputs: Tensor, examples: Examples, plan: Plan) -> Validated:
     losses, _ = losses_and_gradients(outputs, examples.y.expand(len(outputs), -1))
     bounded = losses
     if examples.y.is_floating_point():
         bounded = losses - (losses.sqrt() - plan.huber).relu().square()
     losses, bounded = ((each * examples.weights).mean(dim=1) for each in (losses, bounded))
     return Validated(losses, bounded, outputs[..., : plan.common_rows].clone())
+
+
+def _ambiguity(outputs: Tensor, label: Tensor) -> float:
+    """How far the ensemble's loss lies below its members' mean loss, on rows that none trained on.
+
+    Members overfit sooner than their mean does, so their own losses would stop too early. The gap
+    is the same whatever the label is, so a few rows measure it.
+    """
+    if not outputs.shape[2]:
+        return 0.0
+    apart, together = (
+        losses_and_gradients(each, label.expand(len(each), each.shape[2]))[0].mean()
+        for each in (outputs.double(), outputs.double().mean(dim=0, keepdim=True))
+    )
+    return float(apart - together)
+
+
+def best_logit_scale(network: GandalfNetwork, validation: Examples, plan: Plan) -> float:
+    """Temperature scaling: the factor, at most 1, that gives the ensemble its lowest log loss."""
+    outputs = member_outputs(network, validation.encoded.to(network.gflu.gates_x.device)).cpu()
+
+    def loss(scale: float) -> float:
+        found = _validated(scale * outputs, validation, plan)
+        return float(found.losses.mean()) - _ambiguity(found.common, validation.y.new_zeros(()))
+
+    return min(_LOGIT_SCALES, key=loss)
 
 
 class EarlyStopping:
@@ -198,7 +228,7 @@ class EarlyStopping:
             losses = scores = recorded[1]
             losses[running] = validated.losses.numpy()[running]
             if self._plan.pooled:
-                gain = self._ambiguity(validated.common)
+                gain = _ambiguity(validated.common, self._label)
                 scores = np.full_like(losses, float(validated.bounded.mean()) - gain)
                 losses = losses - gain
             if self._plan.stop_at is None:
@@ -211,20 +241,6 @@ class EarlyStopping:
         if self._plan.stop_at is None:
             running &= self._epochs - self._best_epoch < self._plan.patience
         return improved
-
-    def _ambiguity(self, outputs: Tensor) -> float:
-        """How far the ensemble's loss lies below its members' mean loss.
-
-        Members overfit sooner than their mean does, so their own losses would stop too early. The
-        gap is the same whatever the labels are, and a few rows that none trained on measure it.
-        """
-        if not outputs.shape[2]:
-            return 0.0
-        apart, together = (
-            losses_and_gradients(each, self._label.expand(len(each), each.shape[2]))[0].mean()
-            for each in (outputs.double(), outputs.double().mean(dim=0, keepdim=True))
-        )
-        return float(apart - together)
 
     def history(self) -> TrainingHistory:
         if not self._best_epoch.all():

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.special import expit
+from sklearn.metrics import log_loss
 
 import gandalf_explain as ge
 from gandalf_explain.gandalf.fitting import Folds, prepare
@@ -156,6 +158,17 @@ def test_one_wild_training_row_is_named_and_does_no_harm():
     with pytest.warns(ge.GandalfWarning, match="far outside the others' range in 1 row"):
         model = ge.GandalfRegressor(**SMALL).fit(X[:500], Y[:500].mask(Y.index[:500] == 7, 1e9))
     assert model.score(X[500:], Y[500:]) > 0.9
+
+
+def test_logits_are_softened_as_far_as_validation_rows_ask():
+    labels = Y > 1.2
+    flipped = labels ^ (X.index % 4 == 0)
+    model = ge.GandalfClassifier(**SMALL | {"max_epochs": 1, "batch_size": 8})
+    sure = model.fit(X, labels, validation=(X, labels)).decision_function(X)
+    soft = model.fit(X, labels, validation=(X, flipped)).decision_function(X)
+    losses = [log_loss(flipped, expit(scale * sure)) for scale in np.linspace(0.5, 1, 11)]
+    assert log_loss(flipped, expit(soft)) == pytest.approx(min(losses), rel=1e-5)
+    assert min(losses) < losses[-1]
 
 
 def test_a_skewed_target_keeps_its_mean():
