@@ -235,7 +235,7 @@ def run_split(data: Path, file: Path, split: int) -> None:
 
 
 def run_synthetic(file: Path, seeds: int, members: int) -> None:
-    for seed, shape in [*product(range(seeds), SYNTHETIC), *[(0, WIDE)] * bool(seeds)]:
+    for seed, shape in [*[(0, WIDE)] * bool(seeds), *product(range(seeds), SYNTHETIC)]:
         key = dict(zip(("kind", "informative", "noise"), shape, strict=True))
         work = partial(recover, *shape, seed, members)
         keep(file, key | {"seed": seed, "members": members}, work)

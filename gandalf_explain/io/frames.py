@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from gandalf_explain.core.errors import InputError
 
@@ -29,11 +30,9 @@ def named_table(table: Any) -> Any:
     A Series labelled by text, as from `X.iloc[0]` or `X.mean()`, is one row, and so is a mapping
     of single values. Any other Series with a name is one column.
     """
-    if (
-        isinstance(table, Mapping)
-        and table.keys()
-        and all(map(pd.api.types.is_scalar, table.values()))
-    ):
+    if issparse(table):  # One of SciPy's formats is a mapping.
+        return table
+    if isinstance(table, Mapping) and table and all(map(pd.api.types.is_scalar, table.values())):
         return pd.DataFrame([table])
     if isinstance(table, pd.Series) and table.index.inferred_type == "string":
         return table.to_frame().T.infer_objects()

@@ -17,6 +17,7 @@ from gandalf_explain.core.devices import resolve_device
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import StepTimer
 from gandalf_explain.data.samples import Rows, with_class_weights
+from gandalf_explain.gandalf.curves import KnotEncoder
 from gandalf_explain.gandalf.estimators import DATA_PARAMETERS, GandalfEstimator, estimator_for
 from gandalf_explain.gandalf.files import plain_parameters
 from gandalf_explain.gandalf.settings import setting, training_plan
@@ -176,6 +177,8 @@ def _gandalf(name: str, estimator: GandalfEstimator) -> NamedModel:
     settings = plain_parameters(estimator.get_params())
     settings |= {key: setting(estimator, key) for key in ("n_members", "learning_rate")}
     settings["hidden_width"] = estimator.network_.gflu.hidden_width
+    if isinstance(encoder := estimator.predictor_.encoder, KnotEncoder):
+        settings["n_bins"] = encoder.knots.shape[1] - 1
     if estimator.origin_ is not None:
         origin, split = estimator.origin_, estimator.origin_.split()
         folded = estimator.network_.curves is not None and not (origin.group or origin.time)
