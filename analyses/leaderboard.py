@@ -146,7 +146,7 @@ def catboost(task: Task) -> Tensor:
 def lightgbm(task: Task) -> Tensor:
     from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 
-    kind = LGBMClassifier if task.target.is_classification else LGBMRegressor
+    kind: Any = LGBMClassifier if task.target.is_classification else LGBMRegressor
     model = kind(random_state=task.seed, n_jobs=1, verbose=-1)
     checking = [(_frame(task, task.validation), task.validation.y.numpy())]
     stopping = [early_stopping(100, verbose=False)]
