@@ -2,7 +2,8 @@
 
 Without `ax` a function opens a pyplot figure, which shows and saves as any other. A figure with
 one panel takes and returns Axes. One that can have several returns the Figure, and takes as `ax`
-either one Axes for each panel or a single one to divide.
+either one Axes for each panel or a single one to divide. Labels are fitted to the room that `ax`
+has, and whatever the user has changed in rcParams overrules the theme.
 """
 
 from gandalf_explain.plots.attributions import attribution_by_value, beeswarm, waterfall

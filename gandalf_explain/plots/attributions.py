@@ -229,8 +229,8 @@ def _name_extreme_levels(
     if len(set(means.values())) < 2:
         return
     low, high = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
-    value_label(ax, pushes.min(), row, low, gap=-5, size=8)
-    value_label(ax, pushes.max(), row, high, gap=5, size=8)
+    value_label(ax, pushes.min(), row, low, gap=-5)
+    value_label(ax, pushes.max(), row, high, gap=5)
     before, after = (0.022 * span * (width_of(label) + 1) for label in (low, high))
     ax.update_datalim([(pushes.min() - before, row), (pushes.max() + after, row)])
 
@@ -294,7 +294,7 @@ def waterfall(row: RowExplanation, ax: Panels = None) -> Figure:
         label.set_fontweight("bold")
     sheet.finish(
         shorten(row.title, 120),
-        f"This is row {shorten(row.row)}.",
+        f"{shorten(row.name, 90)}." if row.name else f"This is row {shorten(row.row)}.",
         f"Its actual value is {shorten(row.actual)}." if row.actual else "",
         f"The axis shows {units_label(row.units)}.",
         keys={"Raises the prediction": area_key(CRIMSON), "Lowers it": area_key(BLUE)},

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
@@ -37,7 +38,7 @@ def number_axis(
     axis.set_major_locator(ticker.MaxNLocator(ticks, steps=_STEPS, integer=whole, min_n_ticks=1))
     axis.set_major_formatter(_Numbers())
     axis.set_label_text(label)
-    axis.grid(grid)
+    axis.grid(grid or mpl.rcParams["axes.grid"])
 
 
 def share_axis(axis: Axis, label: str = "", *, ticks: int = 5) -> None:
@@ -86,7 +87,7 @@ def zero_line(ax: Axes, of: Literal["x", "y"]) -> None:
 
 def mark_missing(ax: Axes) -> None:
     """Name the strip right of the panel, at `MISSING_AT`, where rows with an empty cell stand."""
-    ax.text(MISSING_AT, -0.025, "empty", transform=ax.transAxes, ha="center", va="top", size=9)
+    ax.text(MISSING_AT, -0.025, "empty", transform=ax.transAxes, ha="center", va="top", size=SMALL)
 
 
 def grouped_bars(ax: Axes, series: Mapping[str, np.ndarray], pens: Mapping[str, Pen]) -> None:
@@ -104,9 +105,12 @@ def value_label(ax: Axes, x: float, y: float, text: str, *, gap: float = 3, **lo
     ax.text(x, y, text, ha="left" if gap > 0 else "right", transform=shifted, **options)
 
 
-def colour_bar(axes: Sequence[Axes], scale: ScalarMappable, label: str, **options: Any) -> Axis:
-    """Add a key for `scale` beside `axes`, and return the axis that carries its ticks."""
-    bar = axes[0].figure.colorbar(scale, ax=list(axes), pad=0.025, fraction=0.035, **options)
+def colour_bar(ax: Axes, scale: ScalarMappable, label: str) -> Axis:
+    """Add a key for `scale` right of `ax`, and return the axis that carries its ticks.
+
+    It is a child of `ax`, so it takes no room from other Axes of the figure.
+    """
+    bar = ax.figure.colorbar(scale, cax=ax.inset_axes((1.025, 0.1, 0.03, 0.8)))
     bar.ax.spines["outline"].set_visible(False)
     number_axis(bar.ax.yaxis, label, ticks=4, grid=False)
     return bar.ax.yaxis

@@ -206,7 +206,7 @@ def interaction_surface(
         panel.set_xticks(places, labels, parse_math=False, **(SLANTED if crowded else {}))
     sheet.ax.set_yticks(*_cell_ticks(surface.second), parse_math=False)
     sheet.ax.set_ylabel(second)
-    colour_bar(sheet.axes, mesh, "Joint effect")
+    colour_bar(sheet.axes[-1], mesh, "Joint effect")
     sheet.finish(
         f"How {first} and {second} act together",
         f"Red raises {units} beyond the sum of the two columns' own effects, and blue lowers it.",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ _BAND: dict[str, Any] = {"color": GREY, "alpha": 0.28, "linewidth": 0}
 
 @themed
 def ndcg_curves(
-    table: NdcgTable,
+    table: NdcgTable | Iterable[NdcgTable],
     ax: Panels = None,
     *,
     references: Sequence[str] | None = None,
@@ -42,8 +43,8 @@ def ndcg_curves(
 
     Parameters
     ----------
-    table : NdcgTable
-        `report.results.ndcg`.
+    table : NdcgTable or an iterable of them
+        `report.results.ndcg`. Several runs give their mean, in a band from lowest to highest.
     ax : Axes or a sequence of Axes, optional
     references, rankings : sequence of str, optional
         By default all, but for XGBoost's split count and cover, which would crowd the rest.
@@ -52,6 +53,10 @@ def ndcg_curves(
     -------
     Figure
     """
+    runs = [table] if isinstance(table, NdcgTable) else list(table)
+    if len({tuple((e.reference, e.candidate, e.k) for e in run.entries) for run in runs}) != 1:
+        raise InputError("Give one or more runs that score the same rankings at the same K.")
+    table = runs[0]
     references = _chosen("reference", references, [entry.reference for entry in table.entries])
     scored = [entry.candidate for entry in table.entries if entry.reference in references]
     if rankings is None:
@@ -59,7 +64,7 @@ def ndcg_curves(
     pens = pens_of(_chosen("ranking", rankings, scored))
     sheet = Sheet(ax, 2.75 * math.ceil(len(references) / 3), len(references), 3, sharey=True)
     for panel, reference in zip(sheet.axes, references, strict=True):
-        _ndcg_panel(panel, table, reference, pens)
+        _ndcg_panel(panel, runs, reference, pens)
     sheet.ax.set_ylabel("Agreement (NDCG@K)")
     labels = short_names(map(ranking_label, pens))
     keys: dict[str, Artist] = dict(zip(labels, map(line_key, pens.values()), strict=True))
@@ -67,6 +72,7 @@ def ndcg_curves(
         "Do the rankings agree on the leading columns?",
         "1 is full agreement. The grey band reaches from a random order's average to the score "
         "that only 1 in 20 random orders beats.",
+        _runs_note(len(runs)),
         left_out(len(pens), len(set(scored)), "main rankings"),
         keys={**keys, "Chance": line_key(_CHANCE)},
     )
@@ -74,20 +80,30 @@ def ndcg_curves(
 
 
 @themed
-def morf_lerf(curves: AblationCurves | Iterable[AblationCurves], ax: Panels = None) -> Figure:
+def morf_lerf(
+    curves: AblationCurves | Iterable[AblationCurves | Iterable[AblationCurves]], ax: Panels = None
+) -> Figure:
     """The score as columns are replaced, most or least important first; a panel a ranking.
 
     Parameters
     ----------
     curves : AblationCurves or an iterable of them
-        From `ablation_curves`, or of `report.results.ablation`.
+        From `ablation_curves`, or of `report.results.ablation`, or a list of such lists. Curves
+        of one model, ranking, removal and metric are runs: they give their mean, in a band from
+        lowest to highest.
     ax : Axes or a sequence of Axes, optional
 
     Returns
     -------
     Figure
     """
-    panels = [curves] if isinstance(curves, AblationCurves) else list(curves)
+    runs: dict[tuple[str, ...], list[AblationCurves]] = {}
+    for some in [curves] if isinstance(curves, AblationCurves) else curves:
+        for one in [some] if isinstance(some, AblationCurves) else some:
+            runs.setdefault((one.model, one.ranking, one.removal, one.metric), []).append(one)
+    if any(len({tuple(run.removed) for run in own}) > 1 for own in runs.values()):
+        raise InputError("These runs remove different numbers of columns. Draw them apart.")
+    panels = [own[0] for own in runs.values()]
     if not panels:
         raise InputError("There are no ablation curves to draw. Give at least one.")
     removals = list(dict.fromkeys(panel.removal for panel in panels))
@@ -95,10 +111,10 @@ def morf_lerf(curves: AblationCurves | Iterable[AblationCurves], ax: Panels = No
     per_row = 2 if len(panels) in (2, 4) or not one_metric else 3
     height = 3.2 if len(panels) == 1 else 2.25 * math.ceil(len(panels) / per_row) + 0.2
     sheet = Sheet(ax, height, len(panels), per_row, sharey=one_metric)
-    for at, (axes, panel) in enumerate(zip(sheet.axes, panels, strict=True)):
-        _ablation_panel(axes, panel, named_removal=len(removals) > 1)
+    for at, (axes, own) in enumerate(zip(sheet.axes, runs.values(), strict=True)):
+        _ablation_panel(axes, own, named_removal=len(removals) > 1)
         if at % per_row == 0 or not one_metric:
-            axes.set_ylabel(capitalised(metric_label(panel.metric)))
+            axes.set_ylabel(capitalised(metric_label(own[0].metric)))
         if at >= len(panels) - per_row:
             axes.set_xlabel("Columns replaced")
     keys: dict[str, Artist] = {
@@ -111,6 +127,7 @@ def morf_lerf(curves: AblationCurves | Iterable[AblationCurves], ax: Panels = No
         "What happens when the ranked columns are replaced",
         f"Columns are replaced by {' or '.join(map(removal_label, removals))}.",
         "The area is the mean gap between the two curves: the larger, the better the ranking.",
+        _runs_note(max(map(len, runs.values()))),
         keys=keys,
     )
     return sheet.figure
@@ -125,19 +142,39 @@ def _chosen(what: str, wanted: Sequence[str] | None, known: list[str]) -> list[s
     return chosen
 
 
-def _ndcg_panel(ax: Axes, table: NdcgTable, reference: str, pens: dict[str, Pen]) -> None:
-    curves = {name: curve for name in pens if (curve := table.curve(reference, name))}
+def _runs_note(runs: int) -> str:
+    return f"Shown: the mean of {runs} runs, from their lowest to their highest." * (runs > 1)
+
+
+def _mean_line(ax: Axes, x: np.ndarray, runs: Any, pen: Pen, **look: Any) -> None:
+    values = np.array(runs, dtype=float)
+    if len(values) > 1:
+        ax.fill_between(x, values.min(axis=0), values.max(axis=0), color=pen.color, alpha=0.2, lw=0)
+    ax.plot(x, values.mean(axis=0), **pen.line(**look))
+
+
+def _ndcg_panel(ax: Axes, runs: list[NdcgTable], reference: str, pens: dict[str, Pen]) -> None:
+    table = runs[0]
     cutoffs = list({e.k: e for e in table.entries if e.reference == reference}.values())
     steps = np.arange(len(cutoffs))
-    chance, upper = np.array([(e.chance, e.chance_upper) for e in cutoffs], dtype=float).T
+    levels = [
+        list(
+            {
+                e.k: (e.chance, e.chance_upper) for e in run.entries if e.reference == reference
+            }.values()
+        )
+        for run in runs
+    ]
+    chance, upper = np.array(levels, dtype=float).mean(axis=0).T
     # A single K has no width, so its band is given some.
     across = steps if len(steps) > 1 else np.array([-0.25, 0.25])
     chance, upper = np.broadcast_to(chance, across.shape), np.broadcast_to(upper, across.shape)
     ax.fill_between(across, chance, upper, **_BAND)
     ax.plot(across, chance, **_CHANCE.line(linewidth=1.3))
-    for name, curve in reversed(curves.items()):
-        values = np.array([entry.value for entry in curve], dtype=float)
-        ax.plot(values, **pens[name].line(linewidth=2.2 if name == "mask" else 1.4))
+    for name in reversed([name for name in pens if table.curve(reference, name)]):
+        values = [[entry.value for entry in run.curve(reference, name)] for run in runs]
+        width = 2.2 if name == "mask" else 1.4
+        _mean_line(ax, steps[: len(values[0])], values, pens[name], linewidth=width)
     if np.isnan(chance).all():
         message = "Undefined:\nthe reference is\nzero everywhere"
         ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", va="center", color=MUTED)
@@ -147,14 +184,15 @@ def _ndcg_panel(ax: Axes, table: NdcgTable, reference: str, pens: dict[str, Pen]
     ax.set_title(f"Against\n{shorten(ranking_label(reference), 24)}")
 
 
-def _ablation_panel(ax: Axes, curves: AblationCurves, *, named_removal: bool) -> None:
+def _ablation_panel(ax: Axes, runs: list[AblationCurves], *, named_removal: bool) -> None:
+    curves = replace(runs[0], random_curves=np.concatenate([run.random_curves for run in runs]))
     if band := curves.band:
         ax.fill_between(curves.removed, band[0], band[2], **_BAND)
-    ax.plot(curves.removed, curves.lerf, **_LERF.line())
-    ax.plot(curves.removed, curves.morf, **_MORF.line())
+    _mean_line(ax, curves.removed, [run.lerf for run in runs], _LERF)
+    _mean_line(ax, curves.removed, [run.morf for run in runs], _MORF)
     number_axis(ax.xaxis, ticks=5, whole=True, grid=False)
     number_axis(ax.yaxis, ticks=5)
-    details = [f"area {number(curves.area)}"]
+    details = [f"area {number(float(np.mean([run.area for run in runs])))}"]
     if named_removal:
         details.insert(0, curves.removal)
     if model_of(curves.ranking) != curves.model:

@@ -33,6 +33,7 @@ from gandalf_explain.plots.style import (
     Pen,
     letters,
     pens_of,
+    scaled,
     themed,
 )
 from gandalf_explain.plots.text import left_out, percent, short_names, shorten, wrap
@@ -181,7 +182,7 @@ def _draw_panels(ax: Axes, marks: dict[str, _Marks]) -> None:
     for origin, (name, mark) in zip(origins, marks.items(), strict=True):
         mark.draw(ax, origin, pens[name])
     ax.xaxis.tick_top()
-    size = min(9, letters(31) / len(marks))
+    size = scaled(min(9, letters(31) / len(marks)))
     ax.set_xticks(
         origins, _headings(list(marks)), ha="left", weight="bold", size=size, parse_math=False
     )

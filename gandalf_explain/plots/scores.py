@@ -18,7 +18,7 @@ from gandalf_explain.plots.axes import (
     zero_line,
 )
 from gandalf_explain.plots.sheet import Panels, Sheet
-from gandalf_explain.plots.style import BLUES, MUTED, SERIES_PENS, Pen, pens_of, themed
+from gandalf_explain.plots.style import BLUES, MUTED, SERIES_PENS, Pen, pens_of, scaled, themed
 from gandalf_explain.plots.text import (
     class_labels,
     left_out,
@@ -129,7 +129,7 @@ def confusion_matrix(scores: Scores, ax: Panels = None) -> Figure:
         own = confusion[confusion["model"] == model]
         _draw_counts(panel, own.pivot(index="actual", columns="predicted", values="rows"), classes)
     # Labels come last: seaborn draws the whole figure for each heatmap, which is quick while bare.
-    centres, size = np.arange(len(labels)) + 0.5, min(9, 130 / len(labels))
+    centres, size = np.arange(len(labels)) + 0.5, scaled(min(9, 130 / len(labels)))
     slant = SLANTED if slanted else {}
     for panel, model in zip(sheet.axes, models, strict=True):
         panel.set_xticks(centres, labels, parse_math=False, size=size, **slant)
@@ -276,6 +276,6 @@ def _draw_counts(ax: Axes, counts: pd.DataFrame, classes: dict[str, str]) -> Non
         yticklabels=False,
         annot=written if len(cells) <= _MAX_COUNTS_WRITTEN else False,
         fmt="",
-        annot_kws={"size": 10 if len(cells) < 5 else 8, "in_layout": False},
+        annot_kws={"size": scaled(10 if len(cells) < 5 else 8), "in_layout": False},
         rasterized=len(cells) > _MAX_COUNTS_WRITTEN,
     )

@@ -26,7 +26,17 @@ from gandalf_explain.plots.axes import (
     value_axis,
 )
 from gandalf_explain.plots.sheet import Keys, Panels, Sheet
-from gandalf_explain.plots.style import BLUES, GREENS, INK, PURPLES, RED, SERIES_PENS, Pen, themed
+from gandalf_explain.plots.style import (
+    BLUES,
+    GREENS,
+    INK,
+    PURPLES,
+    RED,
+    SERIES_PENS,
+    Pen,
+    scaled,
+    themed,
+)
 from gandalf_explain.plots.text import left_out, percent, short_names, shorten, width_of
 from gandalf_explain.results.attributions import StageMasks, StageSplit
 from gandalf_explain.results.curves import StageCurve, StageCurves
@@ -36,7 +46,7 @@ _MAX_ROW_LABELS = 16
 _MAX_TOTALS_WRITTEN = 24
 _MAX_LEVELS = 8
 _GAP = 0.25
-_READING = "White is exactly zero. Totals add up to 100 over all columns."
+_READING = "Blank is exactly zero. Totals add up to 100 over all columns."
 
 
 @dataclass(frozen=True)
@@ -269,7 +279,7 @@ def _draw_curve(ax: Axes, curve: StageCurve, member: int, pens: dict[int, Pen]) 
         levels = np.sort(largest(np.abs(values).sum(axis=0), _MAX_LEVELS))
         values, points = values[:, levels], np.arange(len(levels))
         labels = short_names([curve.levels[level] for level in levels], 14)
-        ax.set_xticks(points, labels, parse_math=False, size=8, **SLANTED)
+        ax.set_xticks(points, labels, parse_math=False, size=scaled(8), **SLANTED)
         some = f"{len(levels)} of {len(curve.levels):,} levels" * (len(levels) < len(curve.levels))
         ax.set_xlabel(", ".join(filter(None, (shorten(curve.part, 20), some))))
     elif curve.kind == "date":
@@ -285,7 +295,7 @@ def _draw_curve(ax: Axes, curve: StageCurve, member: int, pens: dict[int, Pen]) 
     elif curve.missing is not None:
         mark_missing(ax)
     if curve.kind != "categorical":
-        value_axis(ax, curve.part, points, ticks=3)
+        value_axis(ax, curve.part, points, ticks=4)
     if apart:
         ax.margins(x=0.15)
 
@@ -332,7 +342,11 @@ def _which(member: int, members: int) -> str:
 
 def _masked_note(split: StageSplit) -> str:
     share, method = percent(split.masked_share), method_label(split.method)
-    return f"Over all members, {share} of {method}'s attribution passes through a mask."
+    return (
+        "A stage's candidate is what it proposes, and its gates decide how much of that is kept; "
+        f"the start bypasses the masks. Over all members, {share} of {method}'s attribution passes "
+        "through a mask."
+    )
 
 
 def _choose(
@@ -367,7 +381,7 @@ def _draw(ax: Axes, heat: _Heat, columns: _Columns, *, named: bool = True) -> No
     _name_stages(ax, heat, sum(band) / 2)
     _name_columns(ax, columns, named)
     ax.set(xlim=(0, len(total)), ylim=(band[1], 0), frame_on=False)
-    share_axis(colour_bar([ax], mesh, "", aspect=9 * heat.height), "Share", ticks=4)
+    share_axis(colour_bar(ax, mesh, ""), "Share", ticks=4)
 
 
 def _mesh(ax: Axes, cells: np.ndarray, edges: np.ndarray, colours: Colormap) -> QuadMesh:
@@ -387,8 +401,17 @@ def _mesh(ax: Axes, cells: np.ndarray, edges: np.ndarray, colours: Colormap) -> 
 def _write_totals(ax: Axes, total: np.ndarray, y: float) -> None:
     for at, share in enumerate(total):
         text = f"{100 * share:.1f}" if 0 < share < 0.0095 else f"{100 * share:.0f}"
-        colour = "white" if share > 0.5 * total.max() else INK
-        ax.text(at + 0.5, y, text, color=colour, ha="center", va="center", size=8, in_layout=False)
+        colour = "white" if share > 0.5 * total.max() else "black"
+        ax.text(
+            at + 0.5,
+            y,
+            text,
+            color=colour,
+            ha="center",
+            va="center",
+            size=scaled(8),
+            in_layout=False,
+        )
 
 
 def _outline(ax: Axes, outlined: np.ndarray, height: float) -> None:
@@ -410,5 +433,5 @@ def _name_stages(ax: Axes, heat: _Heat, total_at: float) -> None:
 def _name_columns(ax: Axes, columns: _Columns, named: bool) -> None:
     labels = columns.labels if named else []
     slant = SLANTED if columns.slanted else {}
-    size = min(9, 270 / len(columns.labels))
+    size = scaled(min(9, 270 / len(columns.labels)))
     ax.set_xticks(np.arange(len(labels)) + 0.5, labels, parse_math=False, size=size, **slant)

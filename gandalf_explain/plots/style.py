@@ -1,12 +1,25 @@
-"""The look that all figures share. Colours are safe for colour-blind readers."""
+"""The look that all figures share, wherever the user's rcParams do not set another.
 
-from collections.abc import Callable
+Colours are safe for colour-blind readers.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import matplotlib as mpl
+import numpy as np
 import seaborn as sns
+from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.colors import to_hex, to_rgb, to_rgba_array
 from matplotlib.font_manager import fontManager
+from matplotlib.text import Text
+
+from gandalf_explain.core.errors import warn
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -14,7 +27,7 @@ R = TypeVar("R")
 INK, MUTED, GREY, FAINT = "#1f2933", "#5b6672", "#9aa3ad", "#e6e9ed"
 BLUE, ORANGE, GREEN, RED, PINK, BROWN, _, _, _, SKY = sns.color_palette("colorblind").as_hex()
 CRIMSON, PURPLE = "#c2255c", "#5f3d9c"
-SMALL = 8.5
+SMALL = "small"
 
 # White is kept for cells that are exactly zero, so these scales start from a tint.
 GREENS = sns.blend_palette(["#e9f6ef", "#7cc8a4", "#12855f", "#06402e"], as_cmap=True)
@@ -62,36 +75,30 @@ _PENS = {
     "xgboost_cover": Pen("#b8a100", "d", ":"),
 }
 
-# The first has Arial's measures, which browsers share. The others fill in the letters it lacks.
+# These have Arial's measures, which browsers share.
 _TEXT_FONTS = ("Arial", "Liberation Sans", "Arimo")
-_EAST_ASIAN_FONTS = (
-    *("Noto Sans CJK JP", "Noto Sans CJK SC", "Source Han Sans", "Arial Unicode MS"),
-    *("Hiragino Sans", "Microsoft YaHei", "Yu Gothic", "WenQuanYi Zen Hei", "IPAGothic"),
-)
-_THEME: dict[str, Any] = {
-    "text.parse_math": False,
-    "text.usetex": False,
+_BOLD = 700
+_ALWAYS = {"text.parse_math": False, "text.usetex": False}
+_SIZES = {"axes.labelsize": 9.5, "axes.titlesize": 9.5, "legend.fontsize": 9}
+_SIZES |= {"xtick.labelsize": 9, "ytick.labelsize": 9}
+_COLOURS: dict[str, Any] = {
     "text.color": INK,
-    "font.size": 9.5,
-    "axes.facecolor": "white",
     "axes.edgecolor": GREY,
-    "axes.grid": False,
-    "axes.axisbelow": True,
     "axes.labelcolor": MUTED,
-    "axes.labelsize": 9.5,
-    "axes.titlesize": 9.5,
+    "grid.color": FAINT,
+    **{f"{axis}tick.color": GREY for axis in "xy"},
+    **{f"{axis}tick.labelcolor": INK for axis in "xy"},
+}
+_users_settings: ContextVar[frozenset[str] | None] = ContextVar("users_settings", default=None)
+_THEME: dict[str, Any] = {
+    "axes.axisbelow": True,
     "axes.titleweight": "bold",
     "axes.titley": 1.0,
-    "grid.color": FAINT,
     "lines.linewidth": 1.8,
     "lines.markersize": 4.5,
-    "legend.fontsize": 9,
     "legend.frameon": False,
     "legend.columnspacing": 1.4,
     "legend.handletextpad": 0.5,
-    **{f"{axis}tick.color": GREY for axis in "xy"},
-    **{f"{axis}tick.labelcolor": INK for axis in "xy"},
-    **{f"{axis}tick.labelsize": 9 for axis in "xy"},
     **{f"{axis}tick.major.size": 0 for axis in "xy"},
 }
 
@@ -104,7 +111,7 @@ def pens_of(keys: list[str]) -> dict[str, Pen]:
 
 
 def themed(plot: Callable[P, R]) -> Callable[P, R]:
-    """Apply the theme while `plot` runs.
+    """Apply the theme while `plot` runs, except for the settings that the user has changed.
 
     `rc_context` would also undo what a notebook's backend sets when the first figure opens, and
     later figures would stay hidden. So only the theme's own settings are put back.
@@ -113,15 +120,123 @@ def themed(plot: Callable[P, R]) -> Callable[P, R]:
     @wraps(plot)
     def draw(*args: P.args, **kwargs: P.kwargs) -> R:
         settings: Any = mpl.rcParams
-        theme = {**_THEME, "font.family": _installed_fonts()}
-        before = {key: settings[key] for key in theme}
+        if _users_settings.get() is not None:
+            return plot(*args, **kwargs)
+        defaults: Any = mpl.rcParamsDefault
+        keys = (key for key in defaults if key != "backend")
+        token = _users_settings.set(frozenset(k for k in keys if settings[k] != defaults[k]))
+        theme = _theme()
+        before = {key: settings[key] for key in (*theme, "font.family")}
         settings.update(theme)
         try:
             return plot(*args, **kwargs)
         finally:
             settings.update(before)
+            _users_settings.reset(token)
 
     return draw
+
+
+def is_users(*keys: str) -> bool:
+    """Whether the user has changed any of these rcParams from matplotlib's default."""
+    return not (_users_settings.get() or frozenset()).isdisjoint(keys)
+
+
+def scaled(size: float) -> float:
+    """A size that was chosen for matplotlib's usual font, scaled to the user's."""
+    return size * float(mpl.rcParams["font.size"]) / 10
+
+
+def _theme() -> dict[str, Any]:
+    theme = _THEME | {key: scaled(size) for key, size in _SIZES.items()}
+    if not is_users("text.color", "axes.facecolor", "figure.facecolor"):
+        theme |= _COLOURS
+    if not is_users("font.sans-serif"):
+        theme["font.family"] = _installed_fonts()
+    return {key: value for key, value in theme.items() if not is_users(key)} | _ALWAYS
+
+
+def supply_fonts(texts: Sequence[Text], to_come: str) -> None:
+    """Give these texts, and those made from here on, fonts that have their letters."""
+    written = to_come + "".join(text.get_text() for text in texts)
+    letters = frozenset(letter for letter in written if letter.isalpha() and not letter.isascii())
+    family = mpl.rcParams["font.family"]
+    fonts, missing = _fonts_for(letters, tuple(family))
+    mpl.rcParams["font.family"] = [*family, *fonts]
+    for text in texts if fonts else ():
+        text.set_fontfamily([*family, *fonts])
+    if missing:
+        warn(
+            f"No installed font has the letters {missing[:12]}, so they are drawn as boxes. "
+            "Install one that does, such as Noto Sans CJK for Chinese, Japanese and Korean."
+        )
+
+
+def recolour(artists: Sequence[Artist]) -> None:
+    """Give what was drawn the user's colours."""
+    colours = _users_colours()
+    for artist in artists if colours else ():
+        _recolour(artist, colours)
+
+
+def _users_colours() -> dict[str, tuple[float, ...]]:
+    """What the theme's colours become under the user's colour cycle, text colour and background."""
+    settings, colours = mpl.rcParams, {}
+    if is_users("axes.prop_cycle"):
+        cycle = settings["axes.prop_cycle"].by_key().get("color", ())
+        colours = {pen.color: to_rgb(own) for pen, own in zip(SERIES_PENS[:4], cycle, strict=False)}
+    if is_users("text.color", "axes.facecolor"):
+        ink = np.array(to_rgb(settings["text.color"]))
+        paper = np.array(
+            to_rgb(settings["axes.facecolor"] if settings["axes.facecolor"] != "none" else "white")
+        )
+        strengths = {INK: 1, MUTED: 0.75, GREY: 0.45, FAINT: 0.12}
+        colours |= {own: tuple(paper + part * (ink - paper)) for own, part in strengths.items()}
+    return colours
+
+
+def _recolour(artist: Artist, colours: dict[str, tuple[float, ...]]) -> None:
+    if getattr(artist, "get_array", lambda: None)() is not None:
+        return  # a heatmap, whose colours are its data
+    for part in ("color", "facecolor", "edgecolor", "markerfacecolor", "markeredgecolor"):
+        if hasattr(artist, f"get_{part}"):
+            old = to_rgba_array(getattr(artist, f"get_{part}")())
+            new = [(*colours.get(to_hex(one), one[:3]), one[3]) for one in old]
+            if not np.allclose(np.reshape(new, old.shape), old):
+                getattr(artist, f"set_{part}")(new[0] if len(new) == 1 else new)
+
+
+@cache
+def _fonts_for(letters: frozenset[str], family: tuple[str, ...]) -> tuple[list[str], str]:
+    """The installed fonts that have what `family` lacks of `letters`, and the letters left over."""
+
+    def lacking(path: str, wanted: set[str]) -> set[str]:
+        font = font_manager.get_font(path)
+        return {letter for letter in wanted if not font.get_char_index(ord(letter))}
+
+    missing, fonts = set(letters), []
+    for name in family if missing else ():
+        missing = lacking(
+            font_manager.findfont(font_manager.FontProperties(family=[name])), missing
+        )
+    for entry in _system_fonts() if missing else ():
+        if missing and (left := lacking(entry.fname, missing)) != missing:
+            missing, fonts = left, [*fonts, entry.name]
+            # Without a bold face, matplotlib would log a warning for every title.
+            if not any(e.name == entry.name and e.weight == _BOLD for e in fontManager.ttflist):
+                fontManager.ttflist.append(replace(entry, weight=_BOLD))
+    return fonts, "".join(sorted(missing))
+
+
+@cache
+def _system_fonts() -> list[font_manager.FontEntry]:
+    """Plain faces first. Matplotlib's own list lacks the fonts installed since it first ran."""
+    installed = set(font_manager.findSystemFonts())
+    for path in installed - {entry.fname for entry in fontManager.ttflist}:
+        with suppress(OSError, RuntimeError, NotImplementedError):  # as matplotlib skips them
+            fontManager.addfont(path)
+    entries = (entry for entry in fontManager.ttflist if entry.fname in installed)
+    return sorted(entries, key=lambda e: (e.style != "normal", "Sans" not in e.name, e.name))
 
 
 def letters(count: int) -> int:
@@ -134,5 +249,4 @@ def _installed_fonts() -> list[str]:
     """Naming a font that is absent would log a warning for every label."""
     installed = set(fontManager.get_font_names())
     text = [font for font in _TEXT_FONTS if font in installed]
-    east_asian = [font for font in _EAST_ASIAN_FONTS if font in installed]
-    return [*text[:1], "DejaVu Sans", *east_asian[:1]]
+    return [*text[:1], "DejaVu Sans"]

@@ -1,12 +1,13 @@
 """Made-up results of every kind, under any column and class names."""
 
-from itertools import combinations
+from itertools import combinations, cycle
 
 import numpy as np
 import pandas as pd
 
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
 from gandalf_explain.results.checks import ColumnGroup, ColumnGroups, ColumnTests
+from gandalf_explain.results.curves import StageCurve, StageCurves
 from gandalf_explain.results.drift import Drift
 from gandalf_explain.results.effects import (
     Axis,
@@ -54,6 +55,20 @@ def split(names=PLAIN, members=2, stages=3):
     by_stage = np.concatenate([entries[:, :1], entries[:, 1::2] + entries[:, 2::2]], axis=1)
     paths = ("start", *("gates", "candidate") * stages)
     return StageSplit("deep_lift", names, numbers, paths, entries, by_stage, 0.31)
+
+
+def stage_curves(names=PLAIN):
+    shares = masks(names).values / 3
+    points, levels = np.linspace(-1, 1, 3), ("$a$", "_b", "都市")
+    found = (
+        StageCurve(
+            name, "", kind, points, levels * (kind != "numeric"), own[..., None] * points, None
+        )
+        for name, kind, own in zip(
+            names, cycle(("numeric", "categorical")), shares.transpose(2, 0, 1)
+        )
+    )
+    return StageCurves(tuple(found), shares)
 
 
 def importance(names=PLAIN):

@@ -95,7 +95,7 @@ def test_ties_have_no_single_leader(results):
     mask = results.importance["mask"]
     tied = {"flat": mask * 0 + 1, "pair": mask.clip(upper=mask["x2"])}
     text = columns.leaders(replace(results, importance=tied), list(tied))
-    assert text == "First comes no column in flat; “x1” and “x2” jointly in pair."
+    assert text == "flat puts no column first, and pair “x1” and “x2” jointly."
 
 
 def test_each_class_has_its_own_leader(make_results):

@@ -108,8 +108,10 @@ def leaders(results: Results, rankings: list[str]) -> str:
     if len(by_leader) == 1 and len(rankings) > 1:
         every = "Both" if len(rankings) == 2 else f"All {len(rankings)}"
         return f"{every} models put {next(iter(by_leader))} first."
-    parts = (f"{leader} in {joined(labels)}" for leader, labels in by_leader.items())
-    return f"First comes {'; '.join(parts)}."
+    (leader, labels), *others = by_leader.items()
+    parts = [f"{joined(labels)} put{'s' * (len(labels) == 1)} {leader} first"]
+    parts += [f"{joined(labels)} {leader}" for leader, labels in others]
+    return f"{', and '.join(parts)}."
 
 
 def _leader(results: Results, ranking: str) -> str:

@@ -37,8 +37,8 @@ from gandalf_explain.report.sections.section import Plots, Section, Table, stack
 from gandalf_explain.report.view import View
 from gandalf_explain.report.words import class_label, joined, named, percent, quoted, signed
 from gandalf_explain.results.attributions import Attributions
-from gandalf_explain.results.effects import BAND_ERRORS, EMPTY, Effect, Surface
-from gandalf_explain.results.labels import capitalised, model_label
+from gandalf_explain.results.effects import BAND_ERRORS, EMPTY, Axis, Effect, Surface
+from gandalf_explain.results.labels import model_label
 
 TOP = 6
 
@@ -112,14 +112,12 @@ def _extremes(effect: Effect, curve: np.ndarray) -> tuple[int, int]:
     return int(among[curve[among].argmax()]), int(among[curve[among].argmin()])
 
 
+def _point(axis: Axis, at: int) -> str:
+    return quoted(axis.labels[at]) if axis.kind == "categorical" else axis.labels[at]
+
+
 def _value(effect: Effect, at: int) -> str:
-    if at == len(effect.axis.labels):
-        return "empty"
-    return (
-        quoted(effect.axis.labels[at])
-        if effect.axis.kind == "categorical"
-        else effect.axis.labels[at]
-    )
+    return "empty" if at == len(effect.axis.labels) else _point(effect.axis, at)
 
 
 def _is_summarised(view: View) -> bool:
@@ -146,7 +144,7 @@ def direction(view: View, column: str) -> str:
         _value(effect, at) for at in _extremes(effect, effect.curve(view.model)[:, output])
     )
     tied = ", together with tied columns" * bool(effect.tied)
-    return f"{moved} is highest at {high} and lowest at {low}{tied}"
+    return f"{moved} is highest when it is {high}, and lowest when {low}{tied}"
 
 
 def effect(view: View) -> Figure:
@@ -176,15 +174,15 @@ def _effect_finding(view: View, effect: Effect, output: int, moved: str, unit: U
     high, low = _extremes(effect, curve)
     gap = unit.text(curve[high] - curve[low]).lstrip("+") + " points" * (unit is POINTS)
     said = [
-        f"In {view.label}, {moved} is {gap} higher at {_value(effect, high)} than at "
-        f"{_value(effect, low)}."
+        f"{view.label} puts {moved} {gap} higher when {quoted(effect.column)} is "
+        f"{_value(effect, high)} than when it is {_value(effect, low)}."
         if high != low
         else f"In {view.label}, it does not move {moved}."
     ]
     if view.results.data.target.transform == "log" and high != low:
         said.append(f"That is {number(np.exp(curve[high] - curve[low]))} times as much.")
     if _is_summarised(view) and effect.direction == "mixed":
-        said.append(f"{capitalised(effect.summary)}.")
+        said.append(f"That is not the whole story: {effect.summary}.")
     ends = [_labels(effect)[at] for at in (high, low)] if _is_levels(effect) else effect.tied
     if tied := dict.fromkeys(name for label in ends for name in effect.tied.get(label, ())):
         said.append(f"That includes {named(tied, 2)}, which must change with it.")
@@ -461,7 +459,7 @@ def surface(view: View) -> Figure | None:
     values = np.where(found.rows > 0, found.values[view.model][..., output], np.nan)
     moved = subject(view, found.classes[output] if found.classes else None, False)
     place = joined(
-        f"{quoted(axis.column)} is {axis.labels[at]}"
+        f"{quoted(axis.column)} is {_point(axis, at)}"
         for axis, at in ((found.first, first), (found.second, second))
     )
     peak = float(values[first, second])

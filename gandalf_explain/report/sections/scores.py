@@ -378,6 +378,8 @@ def against(scores: Scores, model: str, other: str) -> str:
     leads = scores.leads(model, other)
     ahead, behind = ([metric_label(m) for m in leads if leads[m] is s] for s in (False, True))
     found = [f"{w} in {joined(m, 3)}" for w, m in (("better", ahead), ("worse", behind)) if m]
+    if len(scores.metrics) in (len(ahead), len(behind)):
+        found = [f"{'better' if ahead else 'worse'} in every score"]
     text = f"does {', and '.join(found)}" if found else "is not clearly better or worse"
     if found and scores.decision_metric not in leads:
         text += f", but is not clearly different in {metric_label(scores.decision_metric)}"

@@ -57,7 +57,9 @@ def heatmap(view: View) -> Figure:
     if masks.shares is not None and len(parts) > 1:
         idle = int((by_stage < _IDLE_SHARE).sum())
         finding += f" Stage {by_stage.argmax() + 1} is the largest, at {percent(by_stage.max())}"
-        finding += f", and {idle} {'is' if idle == 1 else 'are'} nearly idle." if idle else "."
+        finding += (
+            f", and {counted(idle, 'stage')} stay{'s' * (idle == 1)} nearly idle." if idle else "."
+        )
     reading = (
         "A cell is the percentage of all the masks that one stage gives to one column, so the "
         "cells add up to 100. At 0, the stage's mask shuts the column out."
@@ -133,7 +135,9 @@ def comparison(view: View) -> Figure:
     by = f"by {method_label(own.ranking)}"
     finding = f"The masks find the model's {leaders} {by}."
     if missed:
-        finding = f"Of the model's {leaders} {by}, the masks rank {named(missed, 3)} lower."
+        finding = f"The masks leave {named(missed, 3)} out of the model's {leaders} {by}."
+    if missed and len(top) == 1:
+        finding = f"The model's top column {by} is {named(missed)}, but the masks' is another."
     if len(used) == 1 or top.empty:
         finding = "There is no order to compare."
     return Figure(

@@ -76,7 +76,7 @@ def waterfall(view: View) -> Figure | None:
         finding = (
             f"{view.label} moves from its average of {level.text(path.base)} to "
             f"{level.text(path.output)}. The largest push, {step.text(steps[0])}"
-            f"{' points' * in_probability}, comes from {quoted(names[0])} being "
+            f"{' points' * in_probability}, comes from {quoted(names[0])}, which is "
             f"{cells[0] or 'empty'}."
         )
     return Figure(
