@@ -20,12 +20,13 @@ def test_a_row_is_named_by_its_key_and_explained_in_probability(report, customer
             assert path.base + path.contributions.sum() == pytest.approx(chance, abs=1e-4)
 
 
-def test_a_files_row_is_found_by_its_number_and_explained_in_the_targets_units(explain, tmp_path):
+def test_a_files_row_is_found_by_its_number_and_explained_in_the_targets_units(tmp_path):
     x = np.random.default_rng(0).normal(size=200).round(3)
     table = pd.DataFrame({"x": x, "y": np.exp(x).round(3)})
     table.loc[:9, "y"] = np.nan
     table.to_csv(path := tmp_path / "prices.csv", index=False)
-    report = explain(path, "y", models={"ridge": Ridge()}, train=False, target_transform="log")
+    own_model = {"models": {"ridge": Ridge()}, "train": False, "effort": "quick", "verbose": False}
+    report = ge.explain(path, "y", target_transform="log", **own_model)
     below_header = path.read_text().splitlines()
     for row in report.results.row_explanations:
         number = int(re.fullmatch(r"Data row (\d+) of prices.csv", row.name)[1])
