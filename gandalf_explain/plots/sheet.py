@@ -142,7 +142,7 @@ class Sheet:
             _hang_legend(host, keys, width, room.height, reach.top)
         if len(self._hosts) == 1 and not host.get_title() and not host.get_title("left"):
             size = min(scaled(9.5), 72 * width / 16)
-            look = {} if is_users("axes.titlesize") else {"size": size}
+            look: dict[str, Any] = {} if is_users("axes.titlesize") else {"size": size}
             pad = 5 + 72 * fitting.margins(host).top
             host.set_title(wrap(title, fitting.letters_in(width, 1.1 * size)), y=1, pad=pad, **look)
         _hang_note(host, notes, width, room.height, reach.bottom)

@@ -181,7 +181,8 @@ def recolour(artists: Sequence[Artist]) -> None:
 
 def _users_colours() -> dict[str, tuple[float, ...]]:
     """What the theme's colours become under the user's colour cycle, text colour and background."""
-    settings, colours = mpl.rcParams, {}
+    settings = mpl.rcParams
+    colours: dict[str, tuple[float, ...]] = {}
     if is_users("axes.prop_cycle"):
         cycle = settings["axes.prop_cycle"].by_key().get("color", ())
         colours = {pen.color: to_rgb(own) for pen, own in zip(SERIES_PENS[:4], cycle, strict=False)}
@@ -214,7 +215,8 @@ def _fonts_for(letters: frozenset[str], family: tuple[str, ...]) -> tuple[list[s
         font = font_manager.get_font(path)
         return {letter for letter in wanted if not font.get_char_index(ord(letter))}
 
-    missing, fonts = set(letters), []
+    missing = set(letters)
+    fonts: list[str] = []
     for name in family if missing else ():
         missing = lacking(
             font_manager.findfont(font_manager.FontProperties(family=[name])), missing

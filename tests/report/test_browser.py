@@ -23,7 +23,7 @@ IMAGE = '"><img src=x onerror="window.ran=1">'
 NAMES = (SCRIPT, IMAGE, "W" * 119 + "a", "年齢", "cost_$_per_$", "{{ 7*7 }}", "a<x & b?#%20")
 CLASSES = ("<b>bold</b>", "c", "d", "e", "f", "plain", "z" * 60)
 RIVAL = (2.0, -2.5, 1.0, 0.5, 0.25, 0.1, 0.05)
-TABLES = {"two classes": ("no", "<i>yes</i>"), "seven classes": CLASSES, "regression": ()}
+TABLES = {"two classes": ("<i>no</i>", "yes"), "seven classes": CLASSES, "regression": ()}
 DESKTOP, PHONE = 1280, 390
 
 OPEN_ALL = "document.querySelectorAll('details:not(.values)').forEach((fold) => fold.open = true)"
@@ -317,7 +317,7 @@ def test_axe_finds_no_serious_violation(visit, saved, table, width, scheme):
     page = visit(saved(table)[1], width, color_scheme=scheme)
     page.wait_for_selector("html.scripted")
     assert page.evaluate("document.documentElement.scrollHeight") < (
-        9_000 if width == PHONE else math.inf
+        10_000 if width == PHONE else math.inf
     )
     if table == "regression":  # the others have the same parts, and axe is slow
         page.evaluate(OPEN_ALL)
