@@ -46,6 +46,7 @@ _ALIKE, _OPPOSED = 0.8, -0.3
 _SIMILAR_SIZE = 2.0
 _NEGLIGIBLE_SIZE = 10.0
 _NOTABLE_PAIR = 0.01
+_LAYERS = 4
 _COMMON_SHARE, _FLAT_SHARE = 0.01, 0.01
 _DRAWN_CLASSES, _PAIRS, _SWARMS = 8, 6, 10
 
@@ -174,7 +175,7 @@ def _effect_finding(view: View, effect: Effect, output: int, moved: str, unit: U
     high, low = _extremes(effect, curve)
     gap = unit.text(curve[high] - curve[low]).lstrip("+") + " points" * (unit is POINTS)
     said = [
-        f"{view.label} puts {moved} {gap} higher when {quoted(effect.column)} is "
+        f"In {view.label}, {moved} is {gap} higher when {quoted(effect.column)} is "
         f"{_value(effect, high)} than when it is {_value(effect, low)}."
         if high != low
         else f"In {view.label}, it does not move {moved}."
@@ -343,10 +344,10 @@ def beeswarm(view: View) -> Figure | None:
     for name, own in pushes.items():
         across = 10 * scale.percent(own)
         down, tones = 500 + swarm(across, 1000, 380), _value_tones(cells[name])
-        paths = [
-            (f"{t} dots", charts.path(across[tones == t], down[tones == t], True))
-            for t in np.unique(tones)
-        ]
+        # In layers, so that no colour lies on top of all the others.
+        layers = np.arange(len(own)) % _LAYERS
+        dots = [(t, (tones == t) & (layers == n)) for n in range(_LAYERS) for t in np.unique(tones)]
+        paths = [(f"{t} dots", charts.path(across[at], down[at], True)) for t, at in dots]
         track = Cell(look="track", style=f"--zero:{scale.percent(0):.1f}%", paths=paths)
         ends = (Cell(signed(end)) for end in (own.min(), own.max()))
         rows.append([Cell(name, link=view.link(name)), track, *ends])

@@ -234,7 +234,9 @@ def _drift(view: View) -> list[Figure]:
             "How much the model leans on what has changed",
             f"The {carry} {percent(float(moved.sum()))} of {view.label}'s weight{view.for_class}.",
             "A change in a column with little weight hardly reaches the predictions.",
-            charts.bars(Field("Column", names), [weights], links=list(map(view.link, names))),
+            charts.bars(
+                Field("Column", names), [weights], links=list(map(view.link, names)), at_least=1
+            ),
         )
     ]
 
