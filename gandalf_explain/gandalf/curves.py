@@ -17,7 +17,8 @@ from gandalf_explain.gandalf.encoder import Encoder, rows_at_a_time
 from gandalf_explain.gandalf.gflu import MemberDraws
 
 _MIN_BINS, _MAX_BINS = 24, 256
-_ROWS_A_BIN, _BINS_IN_ALL = 16, 2_500
+_ROWS_A_BIN, _CROWDED_BIN = 16, 100
+_BINS_IN_ALL, _WIDE_TABLE_BINS = 2_500, 96
 # A curve starts as a line of this standard deviation, with random heights of these.
 _LINE, _KNOT_START, _LEVEL_START = 0.3, 0.05, 0.2
 # For a normal variable, the standard deviation is this multiple of the mean absolute value.
@@ -84,17 +85,19 @@ def default_bins(codebook: Codebook, values: Tensor) -> int:
     """More rows get more bins, and many fine-grained columns fewer, since each bin costs time."""
     sample = values[:: math.ceil(len(values) / 2_000), ~torch.tensor(codebook.is_categorical)]
     fine = int(((sample.sort(dim=0).values.diff(dim=0) > 0).sum(dim=0) > _MIN_BINS).sum())
-    return max(_MIN_BINS, min(_MAX_BINS, len(values) // _ROWS_A_BIN, _BINS_IN_ALL // max(1, fine)))
+    affordable = max(_WIDE_TABLE_BINS, _BINS_IN_ALL // max(1, fine))
+    return max(_MIN_BINS, min(_MAX_BINS, len(values) // _ROWS_A_BIN, affordable))
 
 
 def _knots(numbers: np.ndarray, most: int) -> np.ndarray:
-    """Quantiles of the rows, a few even steps for long tails, and quantiles of distinct values."""
+    """Quantiles of the rows, even steps for long tails, and quantiles of distinct values."""
     known = np.sort(numbers[~np.isnan(numbers)])
     distinct = np.unique(known) if len(known) else np.zeros(1)
     if len(distinct) <= most:
         return distinct
     by_rows = known[np.linspace(0, len(known) - 1, most // 2 + 1).round().astype(int)]
-    steps = np.linspace(0, 1, most // 8)
+    # Where bins are crowded, the outer quantiles leave whole tails to one straight piece.
+    steps = np.linspace(0, 1, (most - 1) // 2 if len(known) > _CROWDED_BIN * most else most // 8)
     even = (1 - steps) * distinct[0] + steps * distinct[-1]
     chosen = np.union1d(by_rows, distinct[distinct[:-1].searchsorted(even)])
     others, count = np.setdiff1d(distinct, chosen), most - len(chosen)

@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import gandalf_explain as ge
+from gandalf_explain.gandalf.curves import _knots
 from gandalf_explain.gandalf.fitting import Folds, prepare
 from gandalf_explain.gandalf.training import EarlyStopping, Plan, Validated
 from gandalf_explain.plots.sheet import render
@@ -194,3 +195,12 @@ def test_useless_columns_reach_zero_and_are_then_unused():
     assert not set(unused) & set(truth.informative)
     shuffled = table.assign(**{name: table[name].to_numpy()[::-1] for name in unused})
     np.testing.assert_array_equal(model.predict(shuffled), model.predict(table))
+
+
+@pytest.mark.parametrize("n_bins", [1, 2, 31, 32])
+def test_knots_fit_their_room_and_follow_the_tails_of_a_long_column(n_bins):
+    numbers = np.random.default_rng(0).normal(size=10_000)
+    knots = _knots(numbers, n_bins + 1)
+    assert (len(knots), knots[0], knots[-1]) == (n_bins + 1, numbers.min(), numbers.max())
+    if n_bins > 2:
+        assert np.mean((np.interp(numbers, knots, knots**2) - numbers**2) ** 2) < 2e-3
