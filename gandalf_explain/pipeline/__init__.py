@@ -1,6 +1,7 @@
 """`explain`: the steps from a table to a report, in order."""
 
 import platform
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,6 +36,7 @@ from gandalf_explain.report.results import (
 )
 from gandalf_explain.results.run import Run
 
+_OPTIONAL = ("lightgbm", "catboost")
 _RECORDED_EFFORT = (
     "n_samples",
     "paired_background",
@@ -233,6 +235,7 @@ def _predictions(measure: Measurements) -> pandas.DataFrame:
 def _run(job: Job, models: Sequence[NamedModel], effort: Effort) -> Run:
     libraries = {"torch": torch, "xgboost": xgboost, "scikit-learn": sklearn}
     libraries |= {"pandas": pandas, "numpy": numpy}
+    libraries |= {name: sys.modules[name] for name in _OPTIONAL if name in sys.modules}
     return Run(
         device=str(job.device),
         xgboost_device=next((m.device for m in models if isinstance(m.predictor, HasTrees)), ""),

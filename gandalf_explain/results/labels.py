@@ -66,8 +66,10 @@ def method_label(ranking: str) -> str:
 
 
 def ranking_label(ranking: str) -> str:
-    """A ranking's name with its model's: "GANDALF masks", "XGBoost TreeSHAP"."""
+    """A ranking's name with its model's: "GANDALF masks", "Shapley values of mine"."""
     model = model_of(ranking)
+    if model is not None and model not in _MODELS:
+        return f"{method_label(ranking)} of {model}"
     return f"{model_label(model)} {method_label(ranking)}" if model else ranking
 
 

@@ -110,15 +110,17 @@ def test_numbers_near_the_ends_of_the_float_range_give_a_report(explain):
     assert "'a', 'c'" in report.checks.message["leak"]
 
 
-def test_predict_says_that_it_left_out_an_empty_row(report, customers, tmp_path):
+def test_predict_keeps_an_empty_row_in_its_place(report, customers, tmp_path):
     customers(4).reindex([0, 1, -1, 2, 3]).to_csv(tmp_path / "new.csv", index=False)
     written = ge.predict(report.model, tmp_path / "new.csv", tmp_path / "out.csv")
-    assert written.rows == 4 and "Left out: 1 row" in written.notes[0]
+    found = pd.read_csv(written.path).probability_yes.drop(2)
+    assert written.rows == 5
+    np.testing.assert_allclose(found, report.model.predict_proba(customers(4))[:, 1])
 
 
 def test_the_settings_are_those_that_trained(report):
     settings = report.results.run.settings
-    assert (settings["max_epochs"], settings["patience"]) == (12, 20)
+    assert (settings["max_epochs"], settings["patience"]) == (12, 15)
     assert settings["batch_size"] == report.results.data.train_rows // 8
 
 
