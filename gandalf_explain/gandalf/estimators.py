@@ -157,6 +157,7 @@ class GandalfEstimator(Settings, BaseEstimator):
                 checking if self.early_stopping else None,
                 self,
                 seed=seed,
+                sample_weights=rows.weights,
                 device=self.device,
                 on_epoch=on_epoch,
                 scheduler=scheduler,

@@ -199,11 +199,13 @@ def fit_gandalf(
     device: str | torch.device,
     on_epoch: EpochCallback | None = None,
     scheduler: cluster.Scheduler = None,
+    sample_weights: Tensor | None = None,
 ) -> tuple[GandalfPredictor, TrainingHistory]:
     """The rows lie on the CPU. `validation` decides only when to stop and how sure to be.
 
     Without it, early stopping under `masking="all"` gives each member a fold of `rows`. With a
     `scheduler`, each worker resolves `device` for itself, and `on_epoch` is not called.
+    `sample_weights` are the rows' own, without class weights, and shape the stored background.
     """
     here = resolve_device(device, scheduler)
     encoder, job = prepare(codebook, target, rows, validation, settings, seed)
@@ -214,7 +216,7 @@ def fit_gandalf(
         network, history = job.run_spread(str(device), scheduler)
     if network.curves is not None:
         (_soften_logits if target.is_classification else _restore_mean)(network.to(here), job)
-    background = synthetic_background(rows.values, derive_seed(seed, 2)).to(here)
+    background = synthetic_background(rows.values, derive_seed(seed, 2), sample_weights).to(here)
     predictor = GandalfPredictor(codebook, target, encoder.to(here), network.to(here), background)
     return predictor, history
 

@@ -120,13 +120,19 @@ def gandalf_predictor(model: Any) -> GandalfPredictor:
     )
 
 
-def synthetic_background(values: Tensor, seed: int) -> Tensor:
+def synthetic_background(values: Tensor, seed: int, weights: Tensor | None = None) -> Tensor:
     """Made-up rows with the columns' own quantiles and, roughly, their correlations.
 
     Each column's quantiles are put in the order of a Gaussian draw that has the correlations of
-    the ranks. Such a draw is a random mixture of all rows, so it follows none of them.
+    the ranks. Such a draw is a random mixture of all rows, so it follows none of them. Rows count
+    by their sample `weights`.
     """
     generator = generator_on(values.device, seed)
+    if weights is not None and weights.min() < weights.max():
+        # One draw from each equal part of the total weight.
+        count, reached = _MAX_SAMPLED_ROWS, weights.double().cumsum(0)
+        shares = (torch.arange(count) + torch.rand(count, generator=generator).double()) / count
+        values = values[torch.searchsorted(reached, shares * reached[-1])]
     sample = values[torch.randperm(len(values), generator=generator)[:_MAX_SAMPLED_ROWS]]
     by_column = sample.T.nan_to_num(torch.inf).contiguous()
     ordered = by_column.sort(dim=1).values

@@ -351,3 +351,13 @@ def test_the_callers_autograd_mode_and_default_dtype_do_not_matter():
     finally:
         torch.set_default_dtype(torch.float32)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_stored_background_follows_sample_weights_but_not_class_weights():
+    def background(weights=None, **options):
+        model = classifier(max_epochs=1, **options).fit(X[["a"]], X.a > 0.5, weights)
+        return model.predictor_.background.numpy()
+
+    weights = np.where(X.a > 0.5, 30.0, 1.0)
+    assert background(weights).mean() == pytest.approx(np.average(X.a, weights=weights), abs=0.1)
+    np.testing.assert_array_equal(background(class_weight={True: 30}), background())
