@@ -12,6 +12,7 @@ import pandas as pd
 
 from gandalf_explain.adapters import NotFitted, adapter_for, read_model_file
 from gandalf_explain.adapters.gandalf import GandalfAdapter
+from gandalf_explain.adapters.native_table import blanked
 from gandalf_explain.core.errors import InputError, listed, unknown_name
 from gandalf_explain.data.inference import named_as_id
 from gandalf_explain.data.missing import MissingValues
@@ -112,11 +113,21 @@ class LaterTable:
     def _in_memory(self, source: Any, rows: slice) -> Any:
         """Some rows as the user's own kind of table, under the user's labels."""
         if isinstance(source, np.ndarray) and source.shape[1] == len(self.schema.names):
-            return source[rows]
+            return self._without_codes(source[rows])
         frame = as_frame(source)
         self.schema.require(frame.columns)
         positions = frame.columns.get_indexer(self.schema.names)
-        return (source if isinstance(source, pd.DataFrame) else frame).iloc[rows, positions]
+        own = source if isinstance(source, pd.DataFrame) else frame
+        return self._without_codes(own.iloc[rows, positions])
+
+    def _without_codes(self, own: Any) -> Any:
+        """Blank the missing-value codes, as reading a file does. A codebook does so itself."""
+        if self.predictor is not None or not self._missing:
+            return own
+        frame = pd.DataFrame(own).copy(deep=False)
+        for at, name in enumerate(self.schema.names):
+            frame.isetitem(at, blanked(frame.iloc[:, at], self._missing.codes(name)))
+        return frame if isinstance(own, pd.DataFrame) else frame.to_numpy()
 
     def _from_file(self, typed: pd.DataFrame) -> pd.DataFrame:
         """Levels are typed as text, which becomes the user's own cells again."""

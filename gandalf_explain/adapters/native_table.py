@@ -5,7 +5,7 @@ Nothing is parsed or set aside here, since such a model may read any column in a
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -16,16 +16,16 @@ import torch
 from torch import Tensor
 
 from gandalf_explain.core.errors import InputError, listed
-from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.codebook import Codebook, days
 from gandalf_explain.data.columns import Column, Kind, convert
 from gandalf_explain.data.levels import natural_order
+from gandalf_explain.data.missing import without_codes
 from gandalf_explain.data.schema import Schema, infer_schema
+from gandalf_explain.data.zones import Times, localised
 from gandalf_explain.io.frames import as_frame, distinct_names
 
 _MAX_EXACT_WHOLE = 2**53
-_EPOCH = pd.Timestamp("1970-01-01")
-_DAY = pd.Timedelta(days=1)
-# Too small a step to change a level's code in float32, or as a whole number.
+# Too small a step to change a level's code in float32, or a time's millisecond.
 _SPELLING_STEP = 2.0**-32
 
 
@@ -49,12 +49,14 @@ class NativeTable:
     """Gives values to the cells of any table, by rules that a cell's neighbours do not affect.
 
     A level is its position among the background's. One that the background lacks is the number
-    of levels plus a fraction, which comes from its text.
+    of levels plus a fraction, which comes from its text. Times are on the clock of their column's
+    zone in `zones`, if it has one.
     """
 
     kinds: dict[str, Kind]
     levels: dict[str, pd.Index]
     ordered: Collection[str] = ()
+    zones: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, cells: pd.DataFrame, known: int, coded: Collection[str]) -> "NativeTable":
@@ -63,15 +65,16 @@ class NativeTable:
         names = [name for name, kind in kinds.items() if kind == "categorical"]
         levels = {name: _levels(cells[name].iloc[:known]) for name in names}
         ordered = [n for n in names if _is_ordered(cells[n]) or _implied_order(levels[n])]
-        return cls(kinds, levels, ordered)
+        zones = {n: Times.of(cells[n]).zone() for n, kind in kinds.items() if kind == "date"}
+        return cls(kinds, levels, ordered, zones)
 
     @cached_property
     def codebook(self) -> Codebook:
         """The columns' names and kinds. Values come from `values`, not from this."""
         labels = {name: tuple(distinct_names(levels)) for name, levels in self.levels.items()}
         columns = tuple(
-            Column(name, kind, order=labels[name] if name in self.ordered else ())
-            for name, kind in self.kinds.items()
+            Column(n, kind, order=labels[n] if n in self.ordered else (), zone=self.zones.get(n))
+            for n, kind in self.kinds.items()
         )
         return Codebook(Schema(columns), labels)
 
@@ -85,11 +88,27 @@ class NativeTable:
         for numbers, (name, cells) in zip(values, frame.items(), strict=True):
             if name in self.levels:
                 numbers[:] = _codes(cells, self.levels[name])
-                continue
-            if self.kinds[name] == "date":
-                cells = (pd.to_datetime(cells, utc=True).dt.tz_localize(None) - _EPOCH) / _DAY
-            numbers[:] = cells.to_numpy(dtype=np.float64, na_value=np.nan)
+            elif self.kinds[name] == "date":
+                numbers[:] = _clock_days(cells, self.zones.get(name) or "UTC")
+            else:
+                numbers[:] = cells.to_numpy(dtype=np.float64, na_value=np.nan)
         return torch.from_numpy(values).T
+
+
+def _clock_days(cells: pd.Series, zone: str) -> np.ndarray:
+    """An hour that occurs twice keeps a trace of its second time, which a model can tell apart."""
+    moments = pd.to_datetime(cells, utc=True).dt.tz_convert(zone)
+    first = localised(moments.dt.tz_localize(None).to_numpy(), zone)
+    return days(moments) + _SPELLING_STEP * (first != pd.DatetimeIndex(moments))
+
+
+def blanked(cells: pd.Series, codes: tuple[str, ...], decimal: str | None = None) -> pd.Series:
+    """Without its missing-value codes. NumPy's whole numbers become floats, as in `read_csv`."""
+    found = without_codes(cells, codes, decimal)
+    whole = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iu"
+    if whole and found.hasnans and not (found.abs() > _MAX_EXACT_WHOLE).any():
+        return found.astype(np.float64)
+    return found
 
 
 def _kind(cells: pd.Series, coded: bool) -> Kind:

@@ -151,6 +151,7 @@ def _parsed(cells: pd.Series, typed: pd.Series) -> pd.Series:
 
 def _coded_positions(model: Any, columns: Sequence[str]) -> Iterator[int]:
     """Positions of the columns that the model's first step reads as categories, numbers or not."""
+    model = getattr(model, "regressor_", model)
     model = getattr(model, "best_estimator_", model)
     first = _steps(model)[0]
     names = getattr(first, "feature_names_in_", columns)

@@ -57,7 +57,10 @@ class TrainedXGBoost:
         return self._frame(predictor.encode(predictor.codebook.values(X, predictor.device)))
 
     def get_booster(self) -> xgboost.Booster:
-        """A plain booster that gives the quantity itself, or the classes' probabilities."""
+        """A plain booster that gives the quantity, or the classes' probabilities.
+
+        Under a target transform it gives the transformed scale, which only `predict` undoes.
+        """
         return self._exported
 
     def save(self, path: atomic.PathLike) -> None:

@@ -24,6 +24,7 @@ from gandalf_explain.gandalf.settings import setting, training_plan
 from gandalf_explain.model import HasTrees, NamedModel
 from gandalf_explain.pipeline.dataset import Dataset
 from gandalf_explain.pipeline.options import Effort, ModelRequest
+from gandalf_explain.pipeline.own_models import InOwnUnits
 from gandalf_explain.results.run import TuningResult
 from gandalf_explain.tuning.search import tune_rows
 from gandalf_explain.tuning.space import GANDALF_RANGES
@@ -144,10 +145,13 @@ def _brought(job: Job) -> list[NamedModel]:
 def _own(adapter: Adapter, job: Job) -> NamedModel:
     table, cells = job.dataset.own, None
     assert table is not None
+    fitted = adapter.model
     if not adapter.is_fitted:
         with job.step(f"Training {adapter.name}"):
             adapter, cells = table.train(adapter, job.seed)
-    return NamedModel(adapter.name, table.predictor(adapter, job.device, cells), adapter.model)
+        target = table.target
+        fitted = InOwnUnits(adapter.model, target) if target.transform else adapter.model
+    return NamedModel(adapter.name, table.predictor(adapter, job.device, cells), fitted)
 
 
 def _new_gandalf(job: Job) -> GandalfEstimator:

@@ -11,7 +11,7 @@ import torch
 
 from gandalf_explain.adapters.base import Adapter, Labelled, TablePredictor, spaced
 from gandalf_explain.adapters.fit_checks import check_fit, check_offsets, checked_rows, reads_sparse
-from gandalf_explain.adapters.native_table import OwnRows, joined, with_spellings
+from gandalf_explain.adapters.native_table import OwnRows, blanked, joined, with_spellings
 from gandalf_explain.core.errors import InputError, counted, listed, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
@@ -117,6 +117,29 @@ def _probed_task(adapters: Sequence[Adapter], table: LabelledTable) -> Task | No
 
 
 @dataclass(frozen=True)
+class InOwnUnits:
+    """A regressor that was trained on a transformed target, and predicts the target itself.
+
+    Attributes
+    ----------
+    regressor_ : estimator
+        The trained model, whose own predictions are in `target.units`.
+    target : Target
+    """
+
+    regressor_: Any
+    target: Target
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.regressor_.feature_names_in_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """One quantity for each row of a table, in the target's own units."""
+        return self.target.decode(np.asarray(self.regressor_.predict(X), dtype=np.float64))
+
+
+@dataclass(frozen=True)
 class OwnTable:
     """The table's rows and then any test table's: the user's `cells`, and the report's `parts`."""
 
@@ -153,8 +176,9 @@ class OwnTable:
     def train(self, adapter: Adapter, seed: int) -> tuple[Adapter, pd.DataFrame]:
         """A clone that is trained on the report's rows and columns, and its table."""
         wanted = {*self.codebook.schema.used, *adapter.named_columns}
-        names = [name for name in self.cells if name in wanted]
-        cells = adapter.training_cells(self.cells[names], self._typed)
+        columns = [self.main.schema[name] for name in self.cells if name in wanted]
+        own = {c.name: blanked(self.cells[c.name], c.missing_values, c.decimal) for c in columns}
+        cells = adapter.training_cells(pd.DataFrame(own), self._typed)
         parts = (self._labelled(cells, at) for at in (self.split.train, self.split.validation))
         return replace(adapter, model=adapter.fit(next(parts), next(parts), seed)), cells
 

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRe
 from sklearn.metrics import accuracy_score
 from torch import nn
 
-from gandalf_explain import GandalfRegressor, GandalfWarning, InputError, ablation_curves
+from gandalf_explain import GandalfRegressor, GandalfWarning, InputError, ablation_curves, effects
 from gandalf_explain.adapters import adapt, read_model_file
 from gandalf_explain.model import predict_raw
 from tests.adapters.models import SIGNAL, TARGETS, X, cat, fit, lgbm, one_hot, own_raw, xgb
@@ -250,3 +250,17 @@ def test_only_a_librarys_own_file_is_opened(tmp_path):
     model.save_model(str(tmp_path / "cat.json"), format="json")
     again = read_model_file(tmp_path / "cat.json", "mine")
     np.testing.assert_allclose(raw(again, NUMBERS), own_raw(model, NUMBERS))
+
+
+def test_zoned_times_are_labelled_on_their_own_clock():
+    times = pd.to_datetime(["2024-01-01 09:00", "2024-01-01 18:00", None] * 10)
+    table = pd.DataFrame({"t": times.tz_localize("Asia/Tokyo")})
+    (found,) = effects(lambda rows: rows.t.dt.hour.fillna(0), table, "t")
+    assert found.axis.labels == ("2024-01-01 09:00:00+09:00", "2024-01-01 18:00:00+09:00")
+    assert np.ptp(next(iter(found.values.values()))) == pytest.approx(9)
+
+
+def test_an_hour_that_the_clocks_repeat_stays_two_hours():
+    times = pd.date_range("2024-10-27", periods=6, freq="h", tz="Europe/Berlin")
+    found = raw(lambda rows: (rows.t - times[0]).dt.seconds / 3600, pd.DataFrame({"t": times}))
+    assert found[:, 0].tolist() == [0, 1, 2, 3, 4, 5]

@@ -1,6 +1,7 @@
 """The user's own models in a report are scored and explained as they themselves predict."""
 
 import json
+import pickle
 import warnings
 
 import numpy as np
@@ -12,6 +13,7 @@ import xgboost
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import FixedThresholdClassifier
@@ -387,3 +389,28 @@ def test_the_command_reports_on_a_model_file_alone(command):
     assert report.models == {} and report.model is None and report.predictions is None
     assert list(report.scores) == ["mine", "naive"] and list(report.importance) == ["mine_shapley"]
     assert report.scores.mine.accuracy == pytest.approx(model.score(X[TEST], TARGETS["two"][TEST]))
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_clone_trains_without_missing_codes_and_predicts_the_targets_units(as_file, tmp_path):
+    at = np.arange(200)
+    gappy = pd.DataFrame({"a": np.where(at % 5 == 0, np.nan, at % 7), "b": at % 11 / 10})
+    y = np.exp(gappy.a.fillna(3) / 2 + gappy.b)
+    table = gappy.assign(a=gappy.a.fillna(-200).astype(int), y=y)
+    table.to_csv(tmp_path / "table.csv", index=False)
+    model = make_pipeline(SimpleImputer(strategy="constant", fill_value=3), LinearRegression())
+    options = {"models": {"mine": model}, "missing_values": [-200], "target_transform": "log"}
+    dataset, (mine,) = prepared(tmp_path / "table.csv" if as_file else table, **options)
+    found = predict_raw(mine.predictor, dataset.test.values)[:, 0]
+    np.testing.assert_allclose(found, dataset.test.y, atol=1e-5)
+    np.testing.assert_allclose(mine.fitted.regressor_[-1].coef_, [0.5, 1], atol=1e-5)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(mine.fitted)).predict(gappy), y, rtol=1e-5)
+    again = held_out_raw(mine.fitted, pd.concat([gappy, gappy + 0.01]), np.r_[y, y])
+    np.testing.assert_allclose(again[:, 0], mine.fitted.predict(gappy[20:] + 0.01))
+
+
+def test_a_fitted_model_keeps_its_missing_codes():
+    cells = NUMBERS.assign(visits=NUMBERS.visits.mask(X.member, -200))
+    y = cells["net size"] + cells.visits / 100
+    found = held_out_raw(LinearRegression().fit(cells, y), cells, y, missing_values=[-200])
+    np.testing.assert_allclose(found[:, 0], y[TEST], atol=1e-5)

@@ -88,3 +88,17 @@ def pixels(ax):
     canvas = FigureCanvasAgg(ax.figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())
+
+
+@pytest.mark.parametrize("form", ["frame", "array", "file"])
+def test_missing_codes_are_blanked_for_a_users_model(form, tmp_path):
+    table = pd.DataFrame({"a": [-200, 1, 2, -200], "b": [1, 2, 3, 4]})
+    table.to_csv(tmp_path / "in.csv", index=False)
+    given = {"frame": table, "array": table.to_numpy(), "file": tmp_path / "in.csv"}[form]
+
+    def total(rows):
+        return np.nan_to_num(np.asarray(rows, dtype=float), nan=5).sum(axis=1)
+
+    found = ge.predict(total, given, tmp_path / "out.csv", missing_values=[-200])
+    assert found.frame().prediction.tolist() == [6, 3, 5, 9]
+    assert table.a[0] == -200
