@@ -322,4 +322,5 @@ class _Search:
             scores=hold_out(compared | {"all": self.whole.test}),
             validation_rows=len(rows),
             refits=len(self.fits) - 1,
+            scale=target.units if target.transform else "",
         )

@@ -238,6 +238,7 @@ def _curve(effect: Effect, model: str, output: int, pen: Pen, observed: bool = T
     values = effect.curve(model)[:, output]
     errors = effect.errors[model][:, output] if effect.errors else np.zeros_like(values)
     seen = effect.observed[:, output] if observed and effect.observed is not None else None
+    seen = None if seen is None or np.isnan(seen[: len(effect.axis.points)]).all() else seen
     return _Curve(values, BAND_ERRORS * errors, seen, pen)
 
 
@@ -267,6 +268,8 @@ def as_dates(days: np.ndarray) -> np.ndarray:
 
 
 def _observed_text(effect: Effect, value: float) -> str:
+    if np.isnan(value):
+        return "–"
     return percent(value) if effect.observed_units.startswith("share") else number(value)
 
 
@@ -321,9 +324,10 @@ def _strip(ax: Axes, effect: Effect, observed: np.ndarray | None) -> None:
     if observed is None:
         return
     seen = observed[:count]
-    heights = _STRIP * (0.08 + 0.7 * (seen - seen.min()) / (np.ptp(seen) or 1.0))
+    low, high = np.nanargmin(seen), np.nanargmax(seen)
+    heights = _STRIP * (0.08 + 0.7 * (seen - seen[low]) / (seen[high] - seen[low] or 1.0))
     ax.plot(points, heights, transform=foot, **_OBSERVED.line(linewidth=1, markersize=2))
-    for at in np.unique([seen.argmin(), seen.argmax()]):
+    for at in np.unique([low, high]):
         text = _observed_text(effect, seen[at])
         ax.text(points[at], heights[at] + 0.015, text, transform=foot, **look)
     if effect.missing:

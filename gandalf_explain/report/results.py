@@ -200,6 +200,7 @@ class Results:
             self,
             checks=checks,
             segments=segments,
+            effects=tuple(effect.without_rows() for effect in self.effects),
             attribution_sample=None,
             other_samples={},
             row_explanations=(),

@@ -1,7 +1,7 @@
 """How columns move a model's output: alone, in pairs and in single rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from gandalf_explain.core.errors import unknown_name
 
 EMPTY = "(empty)"
 BAND_ERRORS = 1.96
+_MIN_SHARED_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Effect:
     errors : dict of ndarray by model, (points, then any empty cell) × outputs
         Standard errors for the choice of rows. The band is 1.96 of them each way.
     observed : ndarray or None, (points, then any empty cell) × outputs
-        The target's mean, or the class's share, in the rows nearest to each point.
+        The target's mean, or the class's share, in the rows nearest to each point. In a report
+        without row values, it is NaN where those are fewer than 10.
     observed_units : str
     monotone : bool or None
         Whether a curve that never turns fits in the first model's band, for the output that
@@ -90,6 +92,15 @@ class Effect:
     @property
     def tied_columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for names in self.tied.values() for name in names))
+
+    def without_rows(self) -> "Effect":
+        """The same effect without the observed means of so few rows that they show single ones."""
+        observed = self.observed
+        if observed is not None:
+            rows = np.append(self.axis.rows, self.missing_rows)[: len(observed), None]
+            observed = np.where(rows < _MIN_SHARED_ROWS, np.nan, observed)
+        probability = self.probability and self.probability.without_rows()
+        return replace(self, observed=observed, probability=probability)
 
     def curve(self, model: str) -> np.ndarray:
         """A model's `values`, followed by its effect of an empty cell where there is one."""

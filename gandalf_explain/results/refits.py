@@ -36,6 +36,8 @@ class Selection:
     scores : Scores
         Of the models "selected" and "all" on the held-out rows, with their paired differences.
     validation_rows, refits : int
+    scale : str
+        Under a target transform, what all scores are of, such as "log(price)". Otherwise empty.
     """
 
     columns: tuple[str, ...]
@@ -46,6 +48,7 @@ class Selection:
     scores: Scores
     validation_rows: int
     refits: int
+    scale: str = ""
 
     @property
     def n_columns(self) -> int:
@@ -66,6 +69,7 @@ class Selection:
         table = table.rename(columns=ranking_label).rename_axis(index=None, columns="Columns")
         blocks = [
             *(textwrap.fill(text, _WIDTH, break_on_hyphens=False) for text in self._findings()),
+            *([f"All scores are on the scale of {self.scale}."] if self.scale else []),
             f"Held-out {metric_label(self.scores.decision_metric)} of {model_label(self.model)}, "
             f"refitted on each ranking's top columns\n{table.fillna('').to_string()}\n"
             f"* does as well on the {self.validation_rows:,} validation rows, which choose",

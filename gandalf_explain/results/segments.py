@@ -75,7 +75,10 @@ class Segments:
             return part[~pd.MultiIndex.from_frame(part[["column", "level"]]).isin(keys)]
 
         parts = {name: rest(getattr(self, name)) for name in ("table", "calibration", "importance")}
-        losses = {name: self.levels[name].mask(small) for name in ("loss", "other_loss")}
+        # The rows outside another level may be just those of the small one.
+        beside = self.levels["column"].isin(keys.get_level_values("column"))
+        losses = {"loss": self.levels["loss"].mask(small)}
+        losses["other_loss"] = self.levels["other_loss"].mask(beside)
         telling = self.gaps["column"].isin(keys.get_level_values("column"))
         hidden = {name: self.gaps[name].mask(telling) for name in ("value", "ratio")}
         parts["gaps"] = self.gaps.assign(**hidden)
@@ -95,8 +98,8 @@ class Segments:
         if found.empty:
             return []
         parts = [
-            f"{row.name} ({metric_label(self.loss_metric)} {_figure(row.loss)} against "
-            f"{_figure(row.other_loss)} elsewhere)"
+            f"{row.name} ({metric_label(self.loss_metric)} {_figure(row.loss)}"
+            + (")" if pd.isna(row.other_loss) else f" against {_figure(row.other_loss)} elsewhere)")
             for row in found.nlargest(_MAX_NAMED, "loss").itertuples()
         ]
         if len(found) > _MAX_NAMED:

@@ -1,6 +1,7 @@
 """`by=`, `repeats=` and `select_columns`, from a table to the saved report."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import gandalf_explain as ge
+from gandalf_explain import plots
+from gandalf_explain.report.page import report_page
 from gandalf_explain.report.sections import answer
 from gandalf_explain.report.view import Choices
 
@@ -87,6 +90,9 @@ def test_a_shared_report_keeps_a_small_segments_rows_to_itself():
     shared = results.without_rows().segments
     assert "alone" not in {*shared.table.level, *shared.calibration.level, *shared.importance.level}
     assert shared.levels.set_index("level").loc["alone", ["loss", "other_loss"]].isna().all()
+    assert shared.levels.other_loss.isna().all() and shared.levels.loss.notna().sum() == 2
+    worse = replace(shared, levels=shared.levels.query("level == 'a'").assign(status="worse"))
+    assert worse.loss_findings("worse")[0].endswith(f" {worse.levels.loss.iloc[0]:.3g}).")
 
 
 @pytest.mark.parametrize(
@@ -248,3 +254,32 @@ def test_dask_gives_the_local_results(repeated):
         selected = ge.select_columns(table, "y", scheduler=client, **LINEAR)
     pd.testing.assert_frame_equal(there.frame(), repeated.results.repeats.frame())
     pd.testing.assert_frame_equal(selected.frame(), ge.select_columns(table, "y", **LINEAR).frame())
+
+
+def test_a_shared_report_hides_the_targets_of_rare_points_and_names_its_scale():
+    at = np.arange(300)
+    table = numbers(300, 3).assign(kids=np.where(at == 7, 9, at % 3), who=["a", "b"] * 150)
+    table["y"] = np.exp(table.y / 9 + table.kids)
+    models = {"rule": lambda rows: np.exp(rows.x0 / 3 + rows.kids)}
+    options = {"by": "who", "models": models, "target_transform": "log", **OWN}
+    results = ge.explain(table[:200], "y", test=table[200:], **options).results
+    shared = results.without_rows()
+    full, kids = (next(e for e in own.effects if e.column == "kids") for own in (results, shared))
+    assert full.observed[-1, 0] == pytest.approx(np.log(table.y[7]))
+    np.testing.assert_array_equal(kids.observed[:, 0], [*full.observed[:3, 0], np.nan])
+    assert np.isnan(replace(full, probability=full).without_rows().probability.observed[-1, 0])
+    for effect in (kids, replace(kids, observed=kids.observed * np.nan)):
+        for kind in ("numeric", "categorical"):
+            drawn = replace(effect, axis=replace(effect.axis, kind=kind))
+            texts = [text.get_text() for text in plots.effect_curve(drawn).axes[0].texts]
+            assert not {"nan", "undefined"} & set(texts)
+    page = report_page(shared)
+    assert not re.search(r"[\s:\",ML]nan\b", re.sub(r"(?s)<script.*?</script>", "", page))
+    assert "observed in log(y)" in page and "on the scale of <bdi>log(y)" in page
+
+
+def test_a_selection_names_its_scale():
+    table = numbers(200, 3).assign(y=lambda rows: np.exp(rows.y))
+    found = ge.select_columns(table, "y", target_transform="log", **LINEAR)
+    assert "on the scale of log(y)" in found.summary()
+    assert "scale" not in replace(found, scale="").summary()

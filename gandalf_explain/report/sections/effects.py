@@ -208,7 +208,8 @@ def _model_chart(view: View, effect: Effect, output: int, unit: Unit) -> charts.
     reach = BAND_ERRORS * effect.errors[view.model][:, output] if effect.errors else None
     ends = (None, None) if reach is None else (own - reach, own + reach)
     more, observed = [_rows(effect)], None
-    if effect.observed is not None:
+    count = len(effect.axis.points)
+    if effect.observed is not None and not np.isnan(effect.observed[:count]).all():
         is_share = view.results.data.target.is_classification
         observed = Field("Observed", effect.observed[:, output], SHARE if is_share else NUMBER)
         more.append(observed)
@@ -216,7 +217,8 @@ def _model_chart(view: View, effect: Effect, output: int, unit: Unit) -> charts.
         notes = [counted(rows, "row") for rows in more[0].cells]
         if observed:
             notes = [
-                f"{n}, observed {seen}" for n, seen in zip(notes, observed.texts(), strict=True)
+                note if np.isnan(seen) else f"{note}, observed {text}"
+                for note, seen, text in zip(notes, observed.cells, observed.texts(), strict=True)
             ]
         notes = [
             note + ", with tied columns" * (label in effect.tied)
@@ -230,7 +232,7 @@ def _model_chart(view: View, effect: Effect, output: int, unit: Unit) -> charts.
     dots, band = None, []
     # Shares and log-odds have no common scale.
     if observed and (unit is POINTS or observed.unit is NUMBER):
-        mean = np.average(observed.cells[: len(effect.axis.mass)], weights=effect.axis.mass)
+        mean = np.ma.average(np.ma.masked_invalid(observed.cells[:count]), weights=effect.axis.mass)
         dots = Field("Observed, less its mean", observed.cells - mean, unit)
     if reach is not None:
         band = [Field(name, end, unit) for name, end in zip(("Low", "High"), ends, strict=True)]

@@ -79,10 +79,13 @@ def _figure(view: View, key: str, segments: Segments) -> Figure | None:
     losses = Field(capitalised(metric_label(metric)), value, charts.score_unit(metric))
     tones = ["grey" if small else view.tone(view.model) for small in own["small"]]
     overall = score(metric, view.results.scores.interval(view.model, metric).value)
+    target = view.results.data.target
+    scale = f" in {target.units}" if target.transform else ""
+    leaning = _widest_calibration_gap(segments, table, scale)
     return Figure(
         key,
-        f"{view.label}'s {metric_label(metric)}, where lower is better",
-        f"Over all rows it is {overall}. {_widest_calibration_gap(segments, table)}".strip(),
+        f"{view.label}'s {metric_label(metric)}{scale}, where lower is better",
+        f"Over all rows it is {overall}. {leaning}".strip(),
         "A line is a 95% interval. Small segments have long lines, so their dots differ by chance.",
         charts.bars(
             Field("Segment", list(own["name"])),
@@ -118,7 +121,7 @@ def segment_findings(results: Results) -> dict[str, list[str]]:
     return found | ({"Slices": worse} if worse else {})
 
 
-def _widest_calibration_gap(segments: Segments, table: pd.DataFrame) -> str:
+def _widest_calibration_gap(segments: Segments, table: pd.DataFrame, scale: str) -> str:
     gaps = table[(table["metric"] == "calibration_gap") & ~table["small"]]
     if gaps.empty or segments.tried:
         return ""
@@ -128,7 +131,7 @@ def _widest_calibration_gap(segments: Segments, table: pd.DataFrame) -> str:
     chance = "" if widest["low"] > 0 or widest["high"] < 0 else ", which chance can explain"
     return (
         f"Predictions lean most for {quoted(widest['level'])}: {predicted} is predicted and "
-        f"{observed} observed{chance}."
+        f"{observed} observed{scale}{chance}."
     )
 
 
