@@ -200,19 +200,30 @@ def joined(first: pd.Series, second: pd.Series) -> pd.Series:
 
 
 def as_given(frame: pd.DataFrame, template: Any) -> Any:
-    """Some of the template's columns as its kind of table, under its labels."""
+    """Some of the template's columns as its kind of table, under its labels.
+
+    A template of whole numbers does not round the fractions that a background brings.
+    """
     if isinstance(template, pd.DataFrame):
         positions = pd.Index(distinct_names(template.columns)).get_indexer(frame.columns)
         return frame.set_axis(template.columns[positions], axis=1)
     if type(template).__module__.startswith("polars"):
-        return type(template)(frame).cast({name: template.schema[name] for name in frame})
+        exact = (n for n in frame if frame[n].dtype.kind != "f" or template.schema[n].is_float())
+        return type(template)(frame).cast({name: template.schema[name] for name in exact})
     if scipy.sparse.issparse(template):
-        return type(template)(frame.to_numpy(dtype=template.dtype))
+        return type(template)(_as_array(frame, template.dtype))
     if isinstance(template, np.ndarray):
-        return frame.to_numpy(dtype=template.dtype)
+        return _as_array(frame, template.dtype)
     if isinstance(template, Tensor):
-        return torch.tensor(frame.to_numpy()).to(template)
+        cells = torch.tensor(frame.to_numpy())
+        widened = cells.is_floating_point() and not template.is_floating_point()
+        return cells.to(template.device, torch.float32 if widened else template.dtype)
     return frame.to_numpy() if isinstance(template, list | tuple) else frame
+
+
+def _as_array(frame: pd.DataFrame, dtype: np.dtype) -> np.ndarray:
+    widened = dtype.kind in "iub" and any(each.kind == "f" for each in frame.dtypes)
+    return frame.to_numpy(dtype=np.float64 if widened else dtype)
 
 
 def as_numbers(cells: pd.Series) -> pd.Series | None:

@@ -63,15 +63,21 @@ def judge_ranking(
     """For a report without masks: whether removal confirms the primary model's main ranking."""
     model = models[0]
     curves = _curves(ablation, model.name, model.ranking, scores.decision_metric)
-    confirmed = bool(curves.beats_random)
+    confirmed = curves.beats_random
     outcome = "hurts clearly more" if confirmed else "does not hurt clearly more"
     finding = f"removing its top columns first {outcome} than a random order"
+    if math.factorial(min(len(curves.order), TOP_K)) * SIGNIFICANCE < 1:
+        confirmed, finding = (
+            None,
+            "there are too few columns to tell a right order from a lucky one",
+        )
     removal = Criterion("chance", confirmed, curves.p_value, SIGNIFICANCE, finding)
     criteria = (_signal(scores, model.name), removal)
     if not criteria[0].passed:
         return _no_signal(scores, models, criteria)
     message = f"{model.label} has found a signal, {'and' if confirmed else 'but'} {finding}."
-    return Verdict("supported" if confirmed else "weak", message, model.ranking, criteria)
+    status = "supported" if confirmed or len(curves.order) == 1 else "weak"
+    return Verdict(status, message, model.ranking, criteria)
 
 
 def _status(criteria: dict[str, Criterion]) -> str:

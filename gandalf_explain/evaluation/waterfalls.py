@@ -77,11 +77,14 @@ def explain_rows(
     choices += _chosen(first, test, pd.Index(labels))
     values = torch.stack([choice.values for choice in choices])
     draws = max(_MIN_DRAWS, min(MAX_DRAWS, _PREDICTIONS_A_ROW // (2 * values.shape[1])))
-    ordered = by_output(first, background)
+    count = min(draws, len(background))
+    spread = by_output(first, background)[
+        (2 * np.arange(count) + 1) * len(background) // (2 * count)
+    ]
 
     def explained(models: Mapping[str, Predictor], output: str) -> dict[str, Attributions]:
         return {
-            name: Game(model, ordered, 2 * draws, seed, output, draws=draws).explain(values)
+            name: Game(model, spread, 2 * draws, seed, output).explain(values)
             for name, model in models.items()
         }
 

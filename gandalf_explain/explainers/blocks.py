@@ -25,8 +25,8 @@ class Sample:
     """What a report gives every explainer: held-out rows, and how much to spend on them.
 
     `background` holds training rows in random order, so that any first few are a sample.
-    `ordered_background` holds the same by the primary model's output, and each row's Shapley values
-    meet `draws` of them.
+    `ordered_background` holds some of them by the primary model's output, and each row's Shapley
+    values meet `draws` of those.
     """
 
     values: Tensor

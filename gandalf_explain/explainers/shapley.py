@@ -200,21 +200,22 @@ class Game:
         encoded, outputs = self.predictor.encode(values), self._outputs(values)
         # Seeded by its content, a row's errors are its own, and they average out over rows.
         count, hashes = self.pairs_a_row, mix_bits(row_hashes(values.T) + self.seed)
-        totals = outputs.new_zeros(3, len(values), len(self._players), outputs.shape[1])
-        size = chunk_rows(values.device, 16 * (encoded.shape[1] + len(self._players)))
-        # Few enough pairs for the progress to move, where each takes many predictions.
-        size = max(1, min(size, 2**20 // (self.orders_a_pair * len(self._players))))
-        for first in range(0, len(values) * count, size):
-            last = min(first + size, len(values) * count)
-            pairs = torch.arange(first, last, device=values.device)
+        drawn = count < len(self.background)
+        totals = outputs.new_zeros(2, len(values), len(self._players), outputs.shape[1])
+        for part in self._pair_chunks(len(values) * count):
+            pairs = torch.arange(part.start, part.stop, device=values.device)
             row = pairs // count
             base = self._partners(pairs % count, hashes[row])
-            self._add_pairs(totals, row, base, encoded, outputs, hashes)
-            advance(last // count - first // count)
+            found = self._pair_values(encoded[row], outputs[row], hashes[row], base)
+            if drawn:
+                found[0] -= self._controls[base]
+                found[1] = found[0].square()
+            totals.index_add_(1, row, found)
+            advance(part.stop // count - part.start // count)
         found, errors = totals[0] / count, totals[1].sqrt() / count
-        if count < len(self.background):
-            errors = ((totals[2] / count - found.square()).clamp_min(0) / max(1, count - 1)).sqrt()
-            found += self._shortfall(found, errors, outputs)
+        if drawn:
+            errors = ((totals[1] / count - found.square()).clamp_min(0) / max(1, count - 1)).sqrt()
+            found += self._controls.mean(dim=0)
         # A matrix product rounds by a row's place in it, which is no effect of a column.
         reach = (outputs[:, None] - self._at_background.mean(dim=0)).abs()
         reach += self._at_background.std(dim=0, correction=0)
@@ -226,36 +227,51 @@ class Game:
         size = len(self.background)
         return (run * size + mix_bits(seeds - run - 1) % size) // self.pairs_a_row
 
-    def _shortfall(self, found: Tensor, errors: Tensor, outputs: Tensor) -> Tensor:
-        """The gap between a row's draws and the whole background, shared out by variance."""
-        gap = outputs - self._at_background.mean(dim=0) - found.sum(dim=1)
-        read = found.new_zeros(len(self._players))
-        read.index_add_(0, self._input_players, self._read_inputs.to(read))
-        shares = errors.square() + 1e-100 * found.abs() + 1e-300 * read.sign()[:, None]
-        return gap[:, None] * (shares / shares.sum(dim=1, keepdim=True)).nan_to_num(0.0)
+    @cached_property
+    def _controls(self) -> Tensor:
+        """One typical row's values against each background row: rows × players × outputs.
 
-    def _add_pairs(
-        self, totals: Tensor, row: Tensor, base: Tensor, x: Tensor, outputs: Tensor, seeds: Tensor
-    ) -> None:
-        """Add the pairs' values, their variances and their squares to the three `totals`."""
-        players, n_players = self._input_players, len(self._players)
-        x, b = x[row], self._encoded[base]
+        A row's draws then only estimate how it differs from that row (a control variate). So its
+        values add up, a rare cell counts although it is seldom drawn, and an additive model's
+        values are exact.
+        """
+        every = torch.arange(len(self.background), device=self._encoded.device)
+        typical = torch.full_like(every, len(every) // 2)
+        x, outputs, seeds = self._encoded, self._at_background, mix_bits(every + self.seed)
+        found = (
+            self._pair_values(x[typical[part]], outputs[typical[part]], seeds[part], every[part])
+            for part in self._pair_chunks(len(every))
+        )
+        return torch.cat([values for values, _ in found])
+
+    def _pair_chunks(self, pairs: int) -> list[slice]:
+        players, outputs = len(self._players), self._at_background.shape[1]
+        size = chunk_rows(self._encoded.device, 16 * (self._encoded.shape[1] + players * outputs))
+        # Few enough pairs for the progress to move, where each takes many predictions.
+        size = max(1, min(size, 2**20 // (self.orders_a_pair * players)))
+        return [slice(first, min(first + size, pairs)) for first in range(0, pairs, size)]
+
+    def _pair_values(self, x: Tensor, outputs: Tensor, seeds: Tensor, base: Tensor) -> Tensor:
+        """Rows against the background's at `base`: (value, variance) × pairs × players × outputs."""
+        players, n_players, b = self._input_players, len(self._players), self._encoded[base]
         differs = (x != b) & ~(x.isnan() & b.isnan()) & self._read_inputs
-        playing = row.new_zeros(len(row), n_players).index_add_(1, players, differs.long()) > 0
+        playing = base.new_zeros(len(x), n_players).index_add_(1, players, differs.long()) > 0
         # Each pair deals its players to the design's seats at random; the others come last.
-        draws = mix_bits(mix_bits(seeds[row] + base)[:, None] + torch.arange(n_players).to(row))
+        draws = mix_bits(mix_bits(seeds + base)[:, None] + torch.arange(n_players).to(base))
         seated = ((draws >> 1) & (2**62 - 1)).masked_fill_(~playing, 2**62).argsort(dim=1)
         seats, sizes = seated.argsort(dim=1)[:, players], playing.sum(dim=1)
         estimates = min(self.orders_a_pair // 2, max(2, _MIN_ESTIMATES // self.pairs_a_row))
+        found = outputs.new_zeros(2, len(x), n_players, outputs.shape[1])
         for size in sizes[sizes > 0].unique().tolist():
             design = _design(size, self.orders_a_pair, estimates).to(x.device)
             per_pair = 8 * len(design.sizes) * (x.shape[1] + 4 * outputs.shape[1])
             for part in (sizes == size).nonzero()[:, 0].split(chunk_rows(x.device, per_pair)):
                 inner = self._worths(design, x[part], b[part], seats[part].clamp_max(size))
-                ends = self._at_background[base[part], None], outputs[row[part], None]
-                cells = (row[part, None] * n_players + seated[part, :size]).flatten()
-                found = design.values(torch.cat([*ends, *inner], dim=1))
-                totals.flatten(1, 2).index_add_(1, cells, found.flatten(1, 2))
+                worths = torch.cat(
+                    [self._at_background[base[part], None], outputs[part, None], *inner], 1
+                )
+                found[:, part[:, None], seated[part, :size]] = design.values(worths)
+        return found
 
     def _worths(self, design: "_Design", x: Tensor, b: Tensor, seats: Tensor) -> list[Tensor]:
         """The outputs on the design's coalitions, as runs of pairs × coalitions × outputs."""
@@ -294,14 +310,13 @@ class _Design:
         return torch.nn.functional.pad(present, (0, 1))
 
     def values(self, worths: Tensor) -> Tensor:
-        """Pairs × coalitions × outputs → (value, variance, square) × pairs × seats × outputs."""
+        """Pairs × coalitions × outputs → (value, variance) × pairs × seats × outputs."""
         # Subtracting first keeps the value of a player who changes nothing at exactly zero.
         gains = worths[:, self.after] - worths[:, self.before]
         estimates = (gains * self.weights[..., None]).sum(dim=3)
         count = estimates.shape[1]
         variance = estimates.var(dim=1, correction=min(1, count - 1)) / count
-        mean = estimates.mean(dim=1)
-        return torch.stack([mean, variance, mean.square()])
+        return torch.stack([estimates.mean(dim=1), variance])
 
 
 @lru_cache(maxsize=64)

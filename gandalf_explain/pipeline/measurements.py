@@ -30,7 +30,7 @@ from gandalf_explain.explainers import EXPLAINERS, Explainer
 from gandalf_explain.explainers.blocks import Sample
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
-from gandalf_explain.explainers.shapley import by_output, sample_game
+from gandalf_explain.explainers.shapley import Game, by_output, sample_game
 from gandalf_explain.explainers.stages import has_curves, stage_curves, stage_masks, stage_split
 from gandalf_explain.model import HasMasks, NamedModel, Predictor
 from gandalf_explain.pipeline.dataset import Dataset
@@ -158,7 +158,7 @@ class Measurements:
         return Sample(
             self.dataset.test.take(self._chosen[0]).values,
             background,
-            by_output(self.models[0].predictor, background),
+            by_output(self.models[0].predictor, background[: effort.shapley_background]),
             self.seed,
             effort.n_samples,
             effort.paired_background,
@@ -169,6 +169,10 @@ class Measurements:
     @cached_property
     def _removed_from(self) -> Rows:
         return self._sample(self.dataset.test, self.effort.ablation_rows)
+
+    @cached_property
+    def _game(self) -> Game:
+        return sample_game(self.models[0].predictor, self.sample)
 
     def _draw(self, rows: Rows, most: int) -> tuple[np.ndarray, np.ndarray | None]:
         """At most `most` positions, and their weights. A smaller sample lies within a larger.
@@ -194,8 +198,9 @@ class Measurements:
     def importance(self, rows: Rows, most: int) -> pd.Series:
         """The primary model's Shapley importance among at most so many of any rows."""
         positions, weights = self._draw(rows, most)
-        game = sample_game(self.models[0].predictor, self.sample)
-        return replace(game.explain(rows.take(positions).values), weights=weights).importance()
+        return replace(
+            self._game.explain(rows.take(positions).values), weights=weights
+        ).importance()
 
     def explanations(
         self, rankings: dict[str, pd.Series], only: Collection[str] | None = None
@@ -225,7 +230,7 @@ class Measurements:
             distances |= self._distances(model.predictor, against)
             summaries.append(ModelSummary(model.name, by_row, built_in, model.device))
         for name, ranking in rankings.items():
-            key = f"your_{name}" if name in importance else name
+            key = f"{name}_yours" if name in importance else name
             if key != name:
                 warn(f"The report has its own ranking named {name!r}, so yours is {key!r}.")
             importance[key] = ranking.rename(key)
@@ -351,7 +356,7 @@ class Measurements:
                 attributions=found.main,
                 seed=seed,
                 weights=rows.weights,
-                game=sample_game(self.models[0].predictor, self.sample),
+                game=self._game,
                 explained=self.sample.values,
             ),
             column_effects(

@@ -40,6 +40,7 @@ class Effort:
     n_samples: int = 64
     paired_background: int = 32
     shapley_draws: int = 32
+    shapley_background: int = 4_096
     shapley_predictions: int = 700_000
     split_rows: int = 300
     ablation_rows: int = 1_000
@@ -64,6 +65,7 @@ class Effort:
             self,
             explained_rows=min(rows, max(_MIN_ROWS // 4, int(pairs / draws))),
             shapley_draws=draws,
+            shapley_background=min(self.shapley_background, max(_MIN_ROWS // 2, int(pairs / 4))),
             split_rows=max(_MIN_ROWS // 4, int(self.split_rows * per_output)),
             ablation_rows=max(_MIN_ROWS, int(self.ablation_rows * share)),
         )

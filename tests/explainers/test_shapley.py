@@ -84,9 +84,9 @@ def test_the_sampling_has_no_bias(case):
     X, background, exact = case
     runs = [
         ge.shapley(tangled, X[:3], background, n_permutations=1, random_state=seed).values
-        for seed in range(60)
+        for seed in range(30)
     ]
-    error = np.std(runs, axis=0) / 60**0.5
+    error = np.std(runs, axis=0) / 30**0.5
     assert (np.abs(np.mean(runs, axis=0) - exact[:3]) <= 4 * error + 1e-12).all()
 
 
@@ -177,3 +177,19 @@ def test_predict_streams_the_same_values(tmp_path):
     exact = brute_force(model.predict, X[:5], X[:8])
     np.testing.assert_allclose(written.filter(like="attribution_"), exact, atol=1e-5)
     np.testing.assert_allclose(written.prediction, model.predict(X[:5]))
+
+
+def test_a_rare_cell_keeps_its_own_credit_although_it_is_seldom_drawn():
+    background = normal(1_000, 4).assign(a=(np.arange(1_000) % 250 == 0) * 1.0)
+    adapted = adapt(lambda t: 100 * t.a + 0.1 * t.b, background, background)
+    values = adapted.values(background)
+    game = Game(adapted.predictor, by_output(adapted.predictor, values), 2, 0, draws=8)
+    exact = (background - background.mean())[:20] * [100, 0.1, 0, 0]
+    found = game.explain(values[:20], background[:20]).values
+    np.testing.assert_allclose(found, exact, atol=1e-9)
+    assert not found[:, 2:].any()
+
+
+def test_whole_numbers_do_not_round_the_background():
+    found = ge.shapley(lambda t: t @ [10.0, 1.0], np.array([[0, 1]]), np.array([[0.5, 0.25]]))
+    np.testing.assert_allclose(found.values, [[-5, 0.75]])

@@ -108,3 +108,10 @@ def test_models_that_differ_in_mae_alone_are_said_to():
     assert "g does worse in MAE, but is not clearly different in R²" in said(
         answer.quality(results)
     )
+
+
+def test_three_columns_are_said_to_be_too_few_to_confirm():
+    X = normal(300)[["a", "b", "c"]]
+    table = X.assign(y=4 * X.a + 2 * X.b + X.c)
+    verdict = report_on(table[:200], table[200:], {"f": lambda t: 4 * t.a + 2 * t.b + t.c}).verdict
+    assert verdict.criteria[-1].passed is None and "too few columns" in verdict.message
