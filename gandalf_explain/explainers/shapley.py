@@ -252,7 +252,7 @@ class Game:
         return [slice(first, min(first + size, pairs)) for first in range(0, pairs, size)]
 
     def _pair_values(self, x: Tensor, outputs: Tensor, seeds: Tensor, base: Tensor) -> Tensor:
-        """Rows against the background's at `base`: (value, variance) × pairs × players × outputs."""
+        """Each row against its `base` row: (value, variance) × pairs × players × outputs."""
         players, n_players, b = self._input_players, len(self._players), self._encoded[base]
         differs = (x != b) & ~(x.isnan() & b.isnan()) & self._read_inputs
         playing = base.new_zeros(len(x), n_players).index_add_(1, players, differs.long()) > 0
