@@ -78,7 +78,7 @@ def select_columns(
         next, and then up to three sizes in between.
     tolerance : float
         A set does as well if its log loss or squared error is within this share of the best set's,
-        or within one standard error of it.
+        or within sampling error of it.
     effort, device, random_state, verbose, **options
         As for `explain`, but for `tune`, `rows` and `by`.
 
@@ -272,10 +272,16 @@ class _Search:
         best = min(losses.values(), key=lambda loss: loss.value)
         gain = self._loss(naive_raw(dataset.target, dataset.train)).value - best.value
         allowed = max(min(self.tolerance * best.value, _MAX_LOST_GAIN * gain), 0.0)
+
+        def by_luck(loss: Estimate) -> float:
+            # The best of several sets often leads by one standard error, so a small lead needs two.
+            error = float((loss - best).influence.norm())
+            return max(error, min(2 * error, _MAX_LOST_GAIN * gain))
+
         return {
             names: loss.value
             for names, loss in losses.items()
-            if loss.value - best.value <= max(allowed, float((loss - best).influence.norm()))
+            if loss.value - best.value <= max(allowed, by_luck(loss))
             or math.isclose(loss.value, best.value, abs_tol=1e-9 * abs(gain))
         }
 
