@@ -7,7 +7,6 @@ Each finished measurement is kept under .cache, so an interrupted run resumes.
 
 import argparse
 import json
-import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -166,7 +165,9 @@ def streamed_megabytes() -> float:
             with table.open("a") as file:
                 file.writelines([X.round(3).to_csv(index=False, header=False)] * copies)
             ge.predict(model, table, table.with_suffix(".parquet"), attributions=True, **options)
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+            # Unlike getrusage's, Linux's own figure does not start from the parent's peak.
+            status = Path("/proc/self/status").read_text()
+            peaks.append(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
     return peaks[1] - peaks[0]
 
 

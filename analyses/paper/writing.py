@@ -27,6 +27,16 @@ Every verdict is computed from the saved numbers by \
 [the rules below](#rules). `make studies DATA=FOLDER` regenerates the numbers, the figures and \
 this page; [docs/studies.md](../docs/studies.md) describes the budgets."""
 
+_GROUND_TRUTHS = """\
+## Do the paper's two "ground truths" deserve the name?
+
+Not in general. The paper scores masks against GradientSHAP and DeepLIFT, and both only \
+approximate a model's Shapley values. They are close on tables where the model is nearly \
+additive, such as Telco and heloc. Where columns interact strongly, as on california_housing, \
+their errors in single rows are as large as the values, and the columns' shares are far off too. \
+[shapley.md](shapley.md) has the distances. The studies above keep the paper's references; a \
+report judges masks against Shapley values."""
+
 _UNFINISHED = """\
 **Part of the budget has not run, so these verdicts are provisional.** Each section says how \
 many splits or seeds it rests on. With one split, a difference of about a point can be chance."""
@@ -60,7 +70,7 @@ def write_claims(reports: Path) -> None:
         record, link = _record(folder), f"[Figures and numbers](paper/{study.name}/README.md)."
         extent = f"{link} {_extent(record)}" if record else "This study has not been run."
         parts += [f"## {study.title}", extent, _claims_table(_page(study, folder).claims)]
-    parts += ["## Rules", RULES]
+    parts += [_GROUND_TRUTHS, "## Rules", RULES]
     if others := [*_other_reports(reports)]:
         parts += [
             "## Other reports",
