@@ -92,7 +92,8 @@ def what_if_curves(
 
 
 def _levels(ax: Axes, part: pd.DataFrame) -> None:
-    part = part.iloc[np.sort(largest(part["rows"].mask(part["is_own"], np.inf), PANEL_LEVELS))]
+    sizes = part["rows"].astype(float).mask(part["is_own"], np.inf)
+    part = part.iloc[np.sort(largest(sizes, PANEL_LEVELS))]
     for place, point in enumerate(part.itertuples()):
         look = _HOLLOW if point.clashes else {}
         ax.plot(

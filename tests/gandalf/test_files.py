@@ -53,7 +53,7 @@ def file(model, tmp_path):
 def contents(file):
     with safetensors.safe_open(file, "pt") as opened:
         description = json.loads(opened.metadata()["gandalf_explain"])
-    return description, safetensors.torch.load(file.read_bytes())
+    return description, {name: t.clone() for name, t in safetensors.torch.load_file(file).items()}
 
 
 def rewrite(file, description, tensors):

@@ -84,9 +84,9 @@ def test_a_killed_search_keeps_its_trials_and_ends_as_an_unbroken_one(tmp_path, 
     script = f"""
 import time
 import gandalf_explain as ge
-from gandalf_explain.tuning.search import Problem, tune
-run = Problem.run
-Problem.run = lambda self, p: time.sleep(600) if p.number == 7 else run(self, p)
+from gandalf_explain.tuning.search import Objective, tune
+run = Objective.run
+Objective.run = lambda self, p: time.sleep(600) if p.number == 7 else run(self, p)
 X, y, _ = ge.make_synthetic("linear", n_rows=300, random_state=0)
 tune(ge.GandalfRegressor(**{SMALL}), X, y, 13, journal={str(journal)!r})
 """
