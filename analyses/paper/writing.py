@@ -34,7 +34,8 @@ Not in general. The paper scores masks against GradientSHAP and DeepLIFT, and bo
 approximate a model's Shapley values. They are close on tables where the model is nearly \
 additive, such as Telco and heloc. Where columns interact strongly, as on california_housing, \
 their errors in single rows are as large as the values, and the columns' shares are far off too. \
-[shapley.md](shapley.md) has the distances. The studies above keep the paper's references; a \
+[shapley.md](../reports/shapley.md) \
+has the distances. The studies above keep the paper's references; a \
 report judges masks against Shapley values."""
 
 _UNFINISHED = """\

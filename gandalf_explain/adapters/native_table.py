@@ -208,7 +208,7 @@ def as_given(frame: pd.DataFrame, template: Any) -> Any:
         positions = pd.Index(distinct_names(template.columns)).get_indexer(frame.columns)
         return frame.set_axis(template.columns[positions], axis=1)
     if type(template).__module__.startswith("polars"):
-        exact = (n for n in frame if frame[n].dtype.kind != "f" or template.schema[n].is_float())
+        exact = (n for n in frame if template.schema[n].is_float() or not _has_fractions(frame[n]))
         return type(template)(frame).cast({name: template.schema[name] for name in exact})
     if scipy.sparse.issparse(template):
         return type(template)(_as_array(frame, template.dtype))
@@ -219,6 +219,10 @@ def as_given(frame: pd.DataFrame, template: Any) -> Any:
         widened = cells.is_floating_point() and not template.is_floating_point()
         return cells.to(template.device, torch.float32 if widened else template.dtype)
     return frame.to_numpy() if isinstance(template, list | tuple) else frame
+
+
+def _has_fractions(cells: pd.Series) -> bool:
+    return cells.dtype.kind == "f" and bool((cells.dropna() % 1 != 0).any())
 
 
 def _as_array(frame: pd.DataFrame, dtype: np.dtype) -> np.ndarray:
