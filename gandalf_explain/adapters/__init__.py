@@ -14,7 +14,7 @@ from gandalf_explain.adapters.catboost import CatBoostAdapter
 from gandalf_explain.adapters.function import FunctionAdapter
 from gandalf_explain.adapters.gandalf import GandalfAdapter
 from gandalf_explain.adapters.lightgbm import LightGBMAdapter
-from gandalf_explain.adapters.native_table import NativeTable, OwnRows, stacked
+from gandalf_explain.adapters.native_table import NativeTable, OwnRows, stacked, template_of
 from gandalf_explain.adapters.sklearn import SklearnAdapter
 from gandalf_explain.adapters.torch import TorchAdapter
 from gandalf_explain.adapters.xgboost import XGBoostAdapter
@@ -125,7 +125,7 @@ def adapt(
     known = len(cells) if background is None else len(cells) - _rows(X)
     table = NativeTable.fit(cells, known, adapter.coded(columns))
     predictor = adapter.predictor(
-        OwnRows(cells, table.values(cells), table.codebook, X, y), columns
+        OwnRows(cells, table.values(cells), table.codebook, template_of(X, background), y), columns
     )
 
     def values(rows: Any) -> Tensor:

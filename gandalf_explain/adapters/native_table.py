@@ -202,14 +202,13 @@ def joined(first: pd.Series, second: pd.Series) -> pd.Series:
 def as_given(frame: pd.DataFrame, template: Any) -> Any:
     """Some of the template's columns as its kind of table, under its labels.
 
-    A template of whole numbers does not round the fractions that a background brings.
+    An array of whole numbers does not round the fractions that a background brings.
     """
     if isinstance(template, pd.DataFrame):
         positions = pd.Index(distinct_names(template.columns)).get_indexer(frame.columns)
         return frame.set_axis(template.columns[positions], axis=1)
     if type(template).__module__.startswith("polars"):
-        exact = (n for n in frame if template.schema[n].is_float() or not _has_fractions(frame[n]))
-        return type(template)(frame).cast({name: template.schema[name] for name in exact})
+        return type(template)(frame).cast({name: template.schema[name] for name in frame})
     if scipy.sparse.issparse(template):
         return type(template)(_as_array(frame, template.dtype))
     if isinstance(template, np.ndarray):
@@ -221,8 +220,12 @@ def as_given(frame: pd.DataFrame, template: Any) -> Any:
     return frame.to_numpy() if isinstance(template, list | tuple) else frame
 
 
-def _has_fractions(cells: pd.Series) -> bool:
-    return cells.dtype.kind == "f" and bool((cells.dropna() % 1 != 0).any())
+def template_of(X: Any, background: Any) -> Any:
+    """`X`; a Polars frame with fractions allowed in the columns where its background has them."""
+    if not type(X).__module__.startswith("polars") or not isinstance(background, type(X)):
+        return X
+    whole = [name for name, dtype in X.schema.items() if dtype.is_integer()]
+    return X.cast({n: t for n, t in background.schema.items() if n in whole and t.is_float()})
 
 
 def _as_array(frame: pd.DataFrame, dtype: np.dtype) -> np.ndarray:

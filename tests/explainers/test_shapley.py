@@ -193,3 +193,13 @@ def test_a_rare_cell_keeps_its_own_credit_although_it_is_seldom_drawn():
 def test_whole_numbers_do_not_round_the_background():
     found = ge.shapley(lambda t: t @ [10.0, 1.0], np.array([[0, 1]]), np.array([[0.5, 0.25]]))
     np.testing.assert_allclose(found.values, [[-5, 0.75]])
+
+
+def test_nor_do_they_in_a_polars_frame():
+    polars = pytest.importorskip("polars")
+    X, background = (
+        polars.DataFrame({"a": [0], "b": [1]}),
+        polars.DataFrame({"a": [0.5], "b": [0.25]}),
+    )
+    found = ge.shapley(lambda t: (10 * t["a"] + t["b"]).to_numpy(), X, background)
+    np.testing.assert_allclose(found.values, [[-5, 0.75]])
