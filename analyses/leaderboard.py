@@ -29,7 +29,7 @@ from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
 from gandalf_explain.explainers.shapley import Game, by_output
-from gandalf_explain.gandalf.estimators import GandalfEstimator, labelled_rows
+from gandalf_explain.gandalf.base import GandalfEstimator, labelled_rows
 from gandalf_explain.gandalf.fitting import Folds
 from gandalf_explain.gandalf.settings import training_plan
 from gandalf_explain.model import log_probabilities, predict_raw

@@ -48,7 +48,7 @@ def test_as_many_strays_as_in_training_pass_in_silence(knows_strays):
 
 @pytest.mark.parametrize("as_file", [False, True])
 def test_what_is_refused_does_not_depend_on_the_chunks(model, tmp_path, monkeypatch, as_file):
-    monkeypatch.setattr(prediction, "_MAX_EXPLAINED_ROWS", 50)
+    monkeypatch.setattr(prediction.scorer, "_MAX_EXPLAINED_ROWS", 50)
     table = with_words("oops", range(550, 600))
     if as_file:
         table.to_csv(table := tmp_path / "rows.csv", index=False)

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ import pandas as pd
 import pyarrow as pa
 import torch
 from pyarrow import parquet
-from torch import Tensor
 
 from gandalf_explain.adapters import adapt
 from gandalf_explain.adapters.later_tables import (
@@ -25,140 +24,35 @@ from gandalf_explain.adapters.later_tables import (
     take_rows,
 )
 from gandalf_explain.core import cluster, progress
-from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, resolve_seed, row_hashes
+from gandalf_explain.core.devices import Seed, plain_torch, resolve_seed
 from gandalf_explain.core.errors import InputError, check_count, unknown_name, warn
-from gandalf_explain.data.target import in_order
-from gandalf_explain.evaluation.column_space import representative_rows
-from gandalf_explain.explainers.blocks import background_values
-from gandalf_explain.explainers.gradients import METHODS, Method
-from gandalf_explain.explainers.reasons import cell_as_text, strongest_reasons
-from gandalf_explain.explainers.shapley import Game, by_output
-from gandalf_explain.gandalf.predictor import gandalf_predictor
+from gandalf_explain.explainers.gradients import METHODS
+from gandalf_explain.explainers.reasons import cell_as_text
+from gandalf_explain.explainers.shapley import Game
 from gandalf_explain.io.export import check_destination, write_frames
 from gandalf_explain.io.frames import as_frame, distinct_names
 from gandalf_explain.io.structured import parquet_parts
 from gandalf_explain.model import (
     HasGradients,
     Predictor,
-    exact_raw,
-    in_own_units,
-    log_probabilities,
-    output_units,
-    to_output,
-    usual_output,
+)
+from gandalf_explain.prediction.scorer import (
+    MAX_BACKGROUND,
+    MAX_REASONED_ROWS,
+    AdaptingScorer,
+    Reasons,
+    Scorer,
+    background_words,
+    class_labels,
+    explainer_named,
+    meaning_of_reasons,
+    on_device,
+    reason_units,
+    small_background,
 )
 
-_CHUNK_CELLS = 2**20
-# Explaining is slow. Shorter chunks keep the progress moving and every worker busy.
-_MAX_EXPLAINED_ROWS, _MAX_REASONED_ROWS = 4_096, 256
 _TYPED_CELLS = 2**21
 _METHODS = (Game.name, *METHODS)
-# For Shapley values each row draws its own part of the background.
-_MAX_BACKGROUND, _MIN_DRAWS = 10_000, 64
-_MAX_REASON_BACKGROUND = 100
-
-
-@dataclass(frozen=True)
-class _Reasons:
-    """How many reasons each row gets, and what they are measured against."""
-
-    count: int
-    positive_only: bool
-    background: Tensor
-    seed: int
-
-
-@dataclass(frozen=True)
-class Scorer:
-    """Holds CPU tensors only, so it can be sent anywhere; `device` is resolved where it runs.
-
-    `labels` are the user's classes, in the order of their columns.
-    """
-
-    predictor: Predictor
-    labels: np.ndarray | None
-    method: Method | Game | None
-    reasons: _Reasons | None
-    device: str
-
-    @property
-    def names(self) -> list[str]:
-        names = ["prediction"]
-        if self.labels is not None:
-            names += [f"probability_{label}" for label in self.labels]
-        if self.method is not None:
-            columns = self.predictor.codebook.schema.used
-            stems = ["output", "base_value", *(f"attribution_{column}" for column in columns)]
-            endings = [f"_{name}" for name in self.predictor.target.output_classes] or [""]
-            names += [stem + ending for stem in stems for ending in endings]
-        ranks = range(1, self.reasons.count + 1) if self.reasons else ()
-        return names + [
-            f"reason_{rank}{end}" for rank in ranks for end in ("", "_value", "_effect")
-        ]
-
-    @property
-    def chunk_rows(self) -> int:
-        rows = max(1, _CHUNK_CELLS // max(len(self.names), len(self.predictor.codebook.names)))
-        if self.reasons:
-            return min(rows, _MAX_REASONED_ROWS)
-        return min(rows, _MAX_EXPLAINED_ROWS) if self.method else rows
-
-    def __call__(self, values: Tensor) -> list[np.ndarray]:
-        """The columns in `names`. For all reasons stand two arrays: their columns and effects."""
-        predictor = _on(self.predictor, resolve_device(self.device))
-        values = values.to(predictor.device)
-        with progress.showing(False):
-            scored = self._attributed(predictor, values)
-            if reasons := self.reasons:
-                background = reasons.background.to(predictor.device)
-                wish = reasons.count, reasons.positive_only, reasons.seed
-                scored += strongest_reasons(predictor, values, background, *wish)
-        return scored
-
-    def _attributed(self, predictor: Any, values: Tensor) -> list[np.ndarray]:
-        if self.method is None:
-            return self._predictions(exact_raw(predictor, values).cpu())
-        background = self.method.background.to(predictor.device)
-        result = replace(self.method, predictor=predictor, background=background).explain(values)
-        used = [column.used for column in predictor.codebook.schema.columns]
-        parts = result.outputs, result.base_values, result.values[:, used]
-        raw, base, attributions = (part.reshape(len(values), -1) for part in parts)
-        return [*self._predictions(torch.from_numpy(raw)), *raw.T, *base.T, *attributions.T]
-
-    def _predictions(self, raw: Tensor) -> list[np.ndarray]:
-        if self.labels is None:
-            return [self.predictor.target.decode(raw[:, 0].numpy())]
-        logs = log_probabilities(raw).numpy()[:, self.predictor.target.encode(self.labels)]
-        return [self.labels[logs.argmax(axis=1)], *np.exp(logs).T]
-
-
-@dataclass(frozen=True)
-class _AdaptingScorer:
-    """For another library's model, whose predictor knows only the cells that it was made for.
-
-    `values` are the `background`'s as `scorer` holds them. A chunk may order the levels otherwise.
-    """
-
-    scorer: Scorer
-    model: Any
-    background: Any
-    values: Tensor | None
-
-    def __call__(self, cells: Any) -> list[np.ndarray]:
-        adapted = adapt(self.model, cells, self.background)
-        scorer = replace(self.scorer, predictor=adapted.predictor)
-        if self.values is not None:
-            anew = adapted.values(self.background)
-            places = {key: at for at, key in enumerate(row_hashes(self.values.T).tolist())}
-
-            def renewed(part: Any) -> Any:
-                if part is None:
-                    return None
-                keys = row_hashes(part.background.T).tolist()
-                return replace(part, background=anew[[places[key] for key in keys]])
-
-            scorer = replace(scorer, method=renewed(scorer.method), reasons=renewed(scorer.reasons))
-        return scorer(adapted.values(cells))
 
 
 @dataclass(frozen=True)
@@ -296,24 +190,24 @@ def predict(
     predictor, known, rows = _predictor(model, source.table, bool(attributions or reasons))
     explainer, wanted, notes = None, None, source.table.notes
     if attributions:
-        explainer = _explainer(predictor, method, rows, n_samples, seed)
+        explainer = explainer_named(predictor, method, rows, n_samples, seed)
         notes.append(
             f"Attributions are by {explainer.name}, in {predictor.target.units}, against "
-            f"{_background_words(explainer.background, background is None)}."
+            f"{background_words(explainer.background, background is None)}."
         )
     if reasons:
         count = min(reasons, len(predictor.codebook.schema.used))
-        wanted = _Reasons(count, positive_only, _small_background(predictor, rows), seed)
-        notes.append(_meaning_of_reasons(predictor, wanted, background is None))
+        wanted = Reasons(count, positive_only, small_background(predictor, rows), seed)
+        notes.append(meaning_of_reasons(predictor, wanted, background is None))
     device = device or (model.device if isinstance(predictor, HasGradients) else "cpu")
-    scorer = Scorer(predictor, _labels(model, predictor), explainer, wanted, device)
+    scorer = Scorer(predictor, class_labels(model, predictor), explainer, wanted, device)
     names = distinct_names([*source.kept_names, *scorer.names])
-    work = scorer if source.table.predictor else _AdaptingScorer(scorer, model, known, rows)
+    work = scorer if source.table.predictor else AdaptingScorer(scorer, model, known, rows)
     with closing(_frames(source, scorer, work, names, scheduler)) as frames:
         write_frames(out, frames, overwrite)
     for note in source.departures.notes() if source.departures else ():
         warn(note)
-    units = _reason_units(predictor) if reasons else ""
+    units = reason_units(predictor) if reasons else ""
     return PredictionFile(out, source.rows, tuple(names), tuple(notes), units)
 
 
@@ -392,12 +286,6 @@ def _reason_columns(cells: pd.DataFrame, columns: np.ndarray, effects: np.ndarra
         yield from (names[chosen], texts[np.arange(len(cells)), chosen], effect)
 
 
-def _on(predictor: Any, device: torch.device) -> Predictor:
-    """The model on a device, if it is ours to move."""
-    moved: Predictor = predictor.to(device) if hasattr(predictor, "network") else predictor
-    return moved
-
-
 def _predictor(model: Any, table: LaterTable, explains: bool) -> tuple[Predictor, Any, Any]:
     """The model on the CPU, and its background: as cells, and as the predictor takes it."""
     known = table.known
@@ -409,61 +297,10 @@ def _predictor(model: Any, table: LaterTable, explains: bool) -> tuple[Predictor
             "rows with --background."
         )
     if table.predictor is not None:
-        return _on(table.predictor, torch.device("cpu")), known, known
+        return on_device(table.predictor, torch.device("cpu")), known, known
     if known is None:
-        return adapt(model, next(table.slices(_MAX_REASONED_ROWS))[0]).predictor, None, None
-    if len(known) > _MAX_BACKGROUND:
-        known = take_rows(known, np.random.default_rng(0).permutation(len(known))[:_MAX_BACKGROUND])
+        return adapt(model, next(table.slices(MAX_REASONED_ROWS))[0]).predictor, None, None
+    if len(known) > MAX_BACKGROUND:
+        known = take_rows(known, np.random.default_rng(0).permutation(len(known))[:MAX_BACKGROUND])
     adapted = adapt(model, known, known)
     return adapted.predictor, known, adapted.values(known)
-
-
-def _labels(model: Any, predictor: Predictor) -> np.ndarray | None:
-    if not predictor.target.is_classification:
-        return None
-    own = getattr(model, "classes_", None)
-    return np.asarray(pd.Series(in_order(predictor.target.classes)) if own is None else own)
-
-
-def _explainer(predictor: Any, method: str, rows: Any, n_samples: int, seed: int) -> Method | Game:
-    if method != Game.name:
-        if not isinstance(predictor, HasGradients):
-            raise InputError(f"{method} explains only a GANDALF. Add --method shapley.")
-        return Method.of(gandalf_predictor(predictor), method, rows, n_samples, seed)
-    background = by_output(predictor, background_values(predictor, rows, _MAX_BACKGROUND, seed))
-    draws = max(_MIN_DRAWS, check_count("n_samples", n_samples) // 2)
-    return Game(predictor, background, n_samples, seed, draws=draws)
-
-
-def _small_background(predictor: Any, rows: Any) -> Tensor:
-    """The same under every seed, since another background would change the reasons."""
-    values = background_values(predictor, rows, _MAX_BACKGROUND, 0)
-    outputs = _usual_outputs(predictor, values)
-    goal = outputs[:, 0] if outputs.shape[1] == 1 else outputs.argmax(dim=1)
-    is_categorical = predictor.codebook.is_categorical
-    return representative_rows(values, is_categorical, _MAX_REASON_BACKGROUND, goal).cpu()
-
-
-def _background_words(background: Tensor, stored: bool) -> str:
-    kind = "stand-in rows stored with the model" if stored else "background rows"
-    return f"{len(background):,} {kind}"
-
-
-def _reason_units(predictor: Predictor) -> str:
-    target = in_own_units(predictor).target
-    units = output_units(target, usual_output(target))
-    return f"{units} of the predicted class" if target.output_classes else units
-
-
-def _meaning_of_reasons(predictor: Predictor, reasons: _Reasons, stored: bool) -> str:
-    against = _background_words(reasons.background, stored)
-    meaning = f"Reasons are Shapley values in {_reason_units(predictor)}, against {against}"
-    if predictor.target.output_classes:
-        return f"{meaning}."
-    outputs = _usual_outputs(predictor, reasons.background)
-    return f"{meaning}, whose mean is {float(outputs.mean()):.4g}."
-
-
-def _usual_outputs(predictor: Predictor, values: Tensor) -> Tensor:
-    raw = exact_raw(in_own_units(predictor), values.to(predictor.device))
-    return to_output(raw, usual_output(predictor.target))
