@@ -12,9 +12,20 @@ def shared():
     return SHARED
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
+@pytest.fixture
+def simulated():
+    """The simulated CUDA device, even beside a real one."""
+    from tests.simulated_cuda import simulated_cuda
+
+    with simulated_cuda() as device:
+        yield device
+
+
+@pytest.fixture(autouse=True)
+def _gpu(request):
+    """A test marked `gpu` gets the real device where there is one, and else the simulated one."""
+    if request.node.get_closest_marker("gpu"):
         import torch
 
         if not torch.cuda.is_available():
-            pytest.skip("no CUDA device on this machine")
+            request.getfixturevalue("simulated")

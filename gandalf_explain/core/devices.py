@@ -28,6 +28,8 @@ _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 THREAD_SHARE = 32_768
 
 _callers_defaults: ContextVar[Tensor | None] = ContextVar("callers_defaults", default=None)
+_record: ContextVar[dict[str, list[str]] | None] = ContextVar("devices_used", default=None)
+_step: ContextVar[str] = ContextVar("computing", default="")
 
 
 def resolve_device(device: str | torch.device = "auto", scheduler: Any = None) -> torch.device:
@@ -69,6 +71,52 @@ def _working_gpu(index: int) -> torch.device:
     ones = torch.ones(2, 2, device=device)
     (ones @ ones).sum().item()
     return device
+
+
+@cache
+def cupy_on(device: torch.device) -> Any:
+    """CuPy if it is installed and computes on this GPU, and otherwise None."""
+    try:
+        import cupy
+
+        with torch.cuda.device(device):
+            torch.from_dlpack(cupy.from_dlpack(torch.ones(2, device=device)).copy()).sum().item()
+    except ImportError:
+        return None
+    except Exception as error:  # Its failures to find or compile a kernel share no base class.
+        reason = str(error).partition("\n")[0]
+        warn(f"CuPy cannot compute on {device} ({reason}), so XGBoost's rows go through the host.")
+        return None
+    return cupy
+
+
+@contextmanager
+def recording_devices() -> Iterator[dict[str, list[str]]]:
+    """Collect, for each step that runs inside the block, the devices that it really used."""
+    record: dict[str, list[str]] = {}
+    token = _record.set(record)
+    try:
+        yield record
+    finally:
+        _record.reset(token)
+
+
+@contextmanager
+def computing(step: str, device: torch.device | str) -> Iterator[None]:
+    """Record a step whose tensors lie on `device`. Models inside it add where they ran."""
+    token = _step.set(step)
+    try:
+        ran_on(device)
+        yield
+    finally:
+        _step.reset(token)
+
+
+def ran_on(device: torch.device | str, step: str | None = None) -> None:
+    """Record a device for `step`, by default the one that is `computing`."""
+    record, step = _record.get(), step or _step.get()
+    if record is not None and step and str(device) not in record.setdefault(step, []):
+        record[step].append(str(device))
 
 
 @contextmanager
@@ -151,7 +199,9 @@ def chunk_rows(device: torch.device, bytes_per_row: int, cpu_scale: float = 1.0)
     usual = int(cpu_scale * _CPU_CHUNK_BYTES)
     budget = min(max(usual, _EFFICIENT_ROWS * bytes_per_row), 3 * _CPU_CHUNK_BYTES)
     if device.type == "cuda":
-        budget = min(_GPU_CHUNK_BYTES, torch.cuda.mem_get_info(device)[0] // 4)
+        # What PyTorch keeps from earlier chunks is free to us, though not to the driver.
+        kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = min(_GPU_CHUNK_BYTES, (torch.cuda.mem_get_info(device)[0] + kept) // 4)
     return max(1, budget // max(1, bytes_per_row))
 
 
@@ -163,10 +213,8 @@ def in_chunks(work: Callable[[slice], T], rows: int, size: int) -> Iterator[tupl
         try:
             result = work(part)
         except torch.OutOfMemoryError:
-            if size == 1:
+            if not (size := (part.stop - start) // 2):
                 raise
-            size //= 2
-            torch.cuda.empty_cache()
             continue
         yield part, result
         start = part.stop
