@@ -364,7 +364,11 @@ class CupyArray:
 def _xgboost_patches(device):
     """A booster on the device computes on the CPU, and keeps that secret in an attribute."""
     booster, key = xgboost.Booster, "simulated_device"
-    set_param, save_config, predict = booster.set_param, booster.save_config, booster.inplace_predict
+    set_param, save_config, predict = (
+        booster.set_param,
+        booster.save_config,
+        booster.inplace_predict,
+    )
 
     def setting(self, params, value=None):
         pairs = [(params, value)] if isinstance(params, str) else params
@@ -427,6 +431,7 @@ def _cuda_patches(device):
         get_rng_state=lambda *_: torch.get_rng_state(),
         set_rng_state=lambda *_: None,
         device=lambda _: nullcontext(),
+        device_of=lambda _: nullcontext(),
         stream=lambda _: nullcontext(),
         Stream=lambda: None,
         CUDAGraph=lambda: Graph(device),

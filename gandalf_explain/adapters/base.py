@@ -21,7 +21,7 @@ from gandalf_explain.adapters.outputs import (
     read_outputs,
     require_finite,
 )
-from gandalf_explain.core.devices import callers_defaults
+from gandalf_explain.core.devices import callers_defaults, ran_on
 from gandalf_explain.core.errors import InputError, keeping_warnings, listed
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.target import Target, Task
@@ -332,6 +332,7 @@ class TablePredictor:
         adapter = self.adapter
         if not len(encoded):
             return encoded.new_empty(0, self.target.n_outputs, dtype=torch.float64)
+        ran_on(adapter.device)
         method = adapter.margins if self.uses_margins else adapter.output
         # The user's own rows have had their warnings, and those about made-up rows mislead.
         with warnings.catch_warnings(action="ignore"), keeping_warnings():

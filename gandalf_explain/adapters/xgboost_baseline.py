@@ -1,7 +1,5 @@
 """The XGBoost baseline, trained on the same rows and columns as GANDALF."""
 
-import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +10,15 @@ import torch
 import xgboost
 from torch import Tensor
 
-from gandalf_explain.core.errors import warn
+from gandalf_explain.adapters.xgboost_device import (
+    GPU_FAILURES,
+    PlacedBooster,
+    handed_over,
+    settled_device,
+    wanted_device,
+    warn_of_cpu,
+)
+from gandalf_explain.core.devices import ran_on
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows, target_scale
 from gandalf_explain.data.target import Target
@@ -27,8 +33,6 @@ DEFAULT_PARAMETERS: dict[str, Any] = {
 }
 _PATIENCE = 30
 _CHUNK_ROWS = 100_000
-# Before XGBoost 3.3, TreeSHAP on a GPU sends rows down wrong branches past this many levels.
-_MAX_GPU_LEVELS = 32
 # Up to so many typical deviations from zero, float32 is finer than XGBoost's bins.
 _MAX_DISTANCE = 2**14
 
@@ -66,49 +70,27 @@ class XGBoostPredictor:
             into.copy_(inputs.clamp_(-1e38, 1e38).masked_fill_(cells >= self.unseen, torch.nan))
         return encoded
 
-    def matrix(self, encoded: Tensor, kind: Any = xgboost.DMatrix, **more: Any) -> xgboost.DMatrix:
+    @cached_property
+    def feature_types(self) -> list[str]:
         categorical = self.codebook.is_categorical
-        types = ["c" if categorical[at] else "q" for at in self.input_columns.tolist()]
-        return kind(encoded.cpu().numpy(), feature_types=types, enable_categorical=True, **more)
+        return ["c" if categorical[at] else "q" for at in self.input_columns.tolist()]
+
+    @cached_property
+    def _placed(self) -> PlacedBooster:
+        levels = max(map(len, self.codebook.levels.values()), default=0)
+        return PlacedBooster(self.booster, self.booster_device, self.feature_types, levels)
 
     def raw(self, encoded: Tensor) -> Tensor:
-        if self.booster_device == "cpu":
-            margins = self.booster.inplace_predict(encoded.cpu().numpy(), predict_type="margin")
-        else:
-            margins = self._predict(self.booster, encoded, output_margin=True)
-        raw = torch.tensor(margins).to(encoded.device, torch.float64)
-        raw = raw.view(len(encoded), self.target.n_outputs)
+        raw = self._placed.margins(encoded).view(len(encoded), self.target.n_outputs)
         if self.target.n_outputs > 1:
             return raw - raw.mean(dim=1, keepdim=True)
         return raw * self.scale + self.offset
 
     def contributions(self, encoded: Tensor) -> Tensor:
         """TreeSHAP in the target's units: rows × (inputs, then the base value) × outputs."""
-        levels = max(map(len, self.codebook.levels.values()), default=0)
-        booster = self._cpu_booster if levels > _MAX_GPU_LEVELS else self.booster
-        found = self._predict(booster, encoded, pred_contribs=True, strict_shape=True)
-        parts = torch.tensor(found).to(encoded.device, torch.float64).mT * self.scale
+        parts = self._placed.contributions(encoded).mT * self.scale
         parts[:, -1] += self.offset
         return parts - parts.mean(dim=2, keepdim=True) if self.target.n_outputs > 1 else parts
-
-    def _predict(self, booster: xgboost.Booster, encoded: Tensor, **options: Any) -> np.ndarray:
-        """A GPU that is out of memory raises XGBoost's general error, not PyTorch's."""
-        matrix = self.matrix(encoded)
-        try:
-            return booster.predict(matrix, **options)
-        except xgboost.core.XGBoostError as error:
-            if booster is self._cpu_booster:
-                raise
-            _warn_of_cpu(error)
-        return self._cpu_booster.predict(matrix, **options)
-
-    @cached_property
-    def _cpu_booster(self) -> xgboost.Booster:
-        if self.booster_device == "cpu":
-            return self.booster
-        booster = self.booster.copy()
-        booster.set_param("device", "cpu")
-        return booster
 
 
 def fit_xgboost(
@@ -124,30 +106,28 @@ def fit_xgboost(
     """Boost until the validation loss stops falling. `parameters` are XGBoost's, and `rounds`."""
     blank = _untrained(codebook, target, train, device)
     settings = {**DEFAULT_PARAMETERS, **_objective(target), "seed": seed, **(parameters or {})}
-    if device.type == "cuda" and xgboost.build_info().get("USE_CUDA"):
+    if (wanted := wanted_device(device)) != "cpu":
         torch.cuda.empty_cache()  # XGBoost cannot use the memory that PyTorch keeps in reserve.
         try:
-            return _boost(blank, train, validation, settings | {"device": str(device)})
-        except xgboost.core.XGBoostError as error:
-            _warn_of_cpu(error)
+            with torch.cuda.device_of(blank.centres):
+                return _boost(blank, train, validation, settings | {"device": wanted})
+        except GPU_FAILURES as error:
+            warn_of_cpu(error)
     return _boost(blank, train, validation, settings | {"device": "cpu"})
-
-
-def _warn_of_cpu(cause: object) -> None:
-    # Without its clock time, a message that recurs is told once.
-    first_line = re.sub(r"^\[[\d:]+\] ", "", str(cause)).partition("\n")[0]
-    warn(f"XGBoost failed on the GPU and runs on the CPU: {first_line}")
 
 
 def _boost(
     blank: XGBoostPredictor, train: Rows, validation: Rows, settings: dict[str, Any]
 ) -> XGBoostPredictor:
     def matrix(rows: Rows, **more: Any) -> xgboost.DMatrix:
+        # Labels and weights are one number a row, which XGBoost copies in any case.
         labels = ((rows.y - blank.offset) / blank.scale).cpu().numpy()
         if rows.weights is not None:
             more["weight"] = (rows.weights / rows.weights.mean()).cpu().numpy()
-        encoded = blank.encode(rows.values.to(blank.device))
-        return blank.matrix(encoded, xgboost.QuantileDMatrix, label=labels, **more)
+        inputs = handed_over(blank.encode(rows.values.to(blank.device)), settings["device"])
+        return xgboost.QuantileDMatrix(
+            inputs, labels, feature_types=blank.feature_types, enable_categorical=True, **more
+        )
 
     training, rounds = matrix(train), settings.pop("rounds")
     if len(validation):
@@ -157,10 +137,8 @@ def _boost(
         booster = booster[: booster.best_iteration + 1]
     else:
         booster = xgboost.train(settings, training, min(rounds, 100))
-    # XGBoost moves to the CPU by itself when it sees no GPU, as with too old a driver.
-    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
-    if used == "cpu" != settings["device"]:
-        _warn_of_cpu(f"it finds no {settings['device']}.")
+    used = settled_device(booster, settings["device"])
+    ran_on(used, "Training XGBoost")
     return replace(blank, booster=booster, booster_device=used)
 
 

@@ -1,9 +1,11 @@
 """The user's XGBoost as the baseline, read tree by tree for its importances and TreeSHAP."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import xgboost
 from torch import Tensor
 
 from gandalf_explain.adapters.fit_checks import check_fit, check_offsets, checked_rows, reads_sparse
+from gandalf_explain.adapters.xgboost_device import PlacedBooster, settled_device, wanted_device
 from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.columns import Column, convert
@@ -209,7 +212,7 @@ def _as_numbers(column: Column, levels: Sequence[str]) -> list[float]:
 
 @dataclass(frozen=True)
 class AdoptedXGBoost:
-    """A CPU copy of the user's booster. `mixing` turns its margins into the target's outputs."""
+    """A copy of the user's booster. `mixing` turns its margins into the target's outputs."""
 
     codebook: Codebook
     target: Target
@@ -229,17 +232,19 @@ class AdoptedXGBoost:
     def encode(self, values: Tensor) -> Tensor:
         return self.inputs(values)
 
+    @cached_property
+    def _placed(self) -> PlacedBooster:
+        types = self.booster.feature_types
+        # Its own levels need not be on record, so any category counts as having many.
+        levels = math.inf if "c" in (types or ()) else 0
+        return PlacedBooster(self.booster, self.booster_device, types, levels)
+
     def raw(self, encoded: Tensor) -> Tensor:
-        margins = self.booster.inplace_predict(encoded.cpu().numpy(), predict_type="margin")
-        by_row = torch.tensor(margins).view(len(encoded), len(self.mixing))
-        return by_row.to(self.mixing) @ self.mixing
+        return self._placed.margins(encoded).view(len(encoded), len(self.mixing)) @ self.mixing
 
     def contributions(self, encoded: Tensor) -> Tensor:
         """TreeSHAP in the target's units: rows × (inputs, then the base value) × outputs."""
-        types = self.booster.feature_types
-        matrix = xgboost.DMatrix(encoded.cpu().numpy(), feature_types=types)
-        found = self.booster.predict(matrix, pred_contribs=True, strict_shape=True)
-        return torch.tensor(found).to(self.mixing).mT @ self.mixing
+        return self._placed.contributions(encoded).mT @ self.mixing
 
 
 def adopt_xgboost(
@@ -263,9 +268,10 @@ def adopt_xgboost(
     trees = _trees(learner)
     inputs = match_inputs(whole, trees, codebook, names or codebook.names, missing)
     booster.feature_names = None
-    booster.set_param({"device": "cpu"})
+    booster.set_param({"device": (wanted := wanted_device(device))})
     inputs.check(codebook, rows.values)
-    adopted = AdoptedXGBoost(codebook, target, booster, inputs.to(device), mixing)
+    used = settled_device(booster, wanted)
+    adopted = AdoptedXGBoost(codebook, target, booster, inputs.to(device), mixing, used)
     sample, sparse = checked_rows(rows, device), replace(adopted.inputs, missing=0.0)
     if "c" not in (booster.feature_types or ()) and reads_sparse(
         "xgboost", adopted, replace(adopted, inputs=sparse), sample

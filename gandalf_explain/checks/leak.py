@@ -14,6 +14,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeRegressor
 
+from gandalf_explain.core.devices import ran_on
 from gandalf_explain.core.errors import listed
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
@@ -149,6 +150,7 @@ def check_leak(codebook: Codebook, target: Target, train: Rows, test: Rows, seed
     if len(train) < MIN_ROWS or len(test) < MIN_ROWS // 4:
         return Check("leak", "skipped", "There are too few rows to tell a leak from luck.")
     sample = _sample(target, train, test, seed)
+    ran_on("cpu", "Leak check")
     shares = _single_shares(sample)
     alone = shares[shares >= MIN_SHARE[target.task]]
     numbers = [at for at, is_category in enumerate(codebook.is_categorical) if not is_category]

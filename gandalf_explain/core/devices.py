@@ -199,9 +199,11 @@ def chunk_rows(device: torch.device, bytes_per_row: int, cpu_scale: float = 1.0)
     usual = int(cpu_scale * _CPU_CHUNK_BYTES)
     budget = min(max(usual, _EFFICIENT_ROWS * bytes_per_row), 3 * _CPU_CHUNK_BYTES)
     if device.type == "cuda":
-        # What PyTorch keeps from earlier chunks is free to us, though not to the driver.
-        kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        budget = min(_GPU_CHUNK_BYTES, (torch.cuda.mem_get_info(device)[0] + kept) // 4)
+        free = torch.cuda.mem_get_info(device)[0]
+        if free < 4 * _GPU_CHUNK_BYTES:
+            # What PyTorch keeps from earlier chunks is free to us, though not to the driver.
+            free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = min(_GPU_CHUNK_BYTES, free // 4)
     return max(1, budget // max(1, bytes_per_row))
 
 

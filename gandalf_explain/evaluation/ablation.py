@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gandalf_explain.adapters.held_out import held_out
-from gandalf_explain.core.devices import Seed, derive_seed, plain_torch, resolve_seed
+from gandalf_explain.core.devices import Seed, computing, derive_seed, plain_torch, resolve_seed
 from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.evaluation.metrics import direction, metrics_of
@@ -179,9 +179,11 @@ def ablate(
         for model, own in rankings.items()
     }
     sets = {model: plan.sets() for model, plan in plans.items()}
-    scores = scores_without(
-        predictors, sets, values, y, removal=removal, seed=derive_seed(seed, 1), weights=weights
-    )
+    with computing("Removal curves", values.device):
+        draws = derive_seed(seed, 1)
+        scores = scores_without(
+            predictors, sets, values, y, removal=removal, seed=draws, weights=weights
+        )
     return tuple(
         curves
         for model, plan in plans.items()

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.devices import plain_torch
+from gandalf_explain.core.devices import plain_torch, ran_on
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.evaluation.rankings import (
     aligned,
@@ -168,6 +168,7 @@ def _entries(
     columns = [str(name) for name in importance.index]
     cut_offs = cut_offs_for(len(columns))
     relevance = top_relevance(_relevance(importance, f"reference {reference!r}", device))
+    ran_on(relevance.device, "NDCG")
     discount = discounts(len(columns), cut_offs, device)
     by_chance = chance_distribution(relevance, discount)
     chance = chance_level(relevance, discount), by_chance.quantile(CHANCE_QUANTILE, dim=0)

@@ -17,6 +17,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from gandalf_explain.core.devices import computing
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
 from gandalf_explain.evaluation import metrics
@@ -108,7 +109,8 @@ def score_models(
 
     `groups` labels the held-out rows that belong together; intervals then count groups, not rows.
     """
-    raw = {name: predict_raw(model, test.values) for name, model in predictors.items()}
+    with computing("Scores", test.values.device):
+        raw = {name: predict_raw(model, test.values) for name, model in predictors.items()}
     return score_outputs(next(iter(predictors.values())).target, raw, train, test, groups)
 
 

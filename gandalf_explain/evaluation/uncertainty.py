@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
+import torch
+from torch import Tensor
 
+from gandalf_explain.core.devices import ran_on
 from gandalf_explain.evaluation.scores import LEVEL
 from gandalf_explain.results.attributions import Attributions, StageMasks
 from gandalf_explain.results.faithfulness import ImportanceUncertainty
@@ -22,9 +24,10 @@ def importance_uncertainty(
     *,
     seed: int,
     mask: str = "mask",
+    device: torch.device | str = "cpu",
 ) -> dict[str, ImportanceUncertainty]:
     """The uncertainty of the masks' ranking, under `mask`, and of each attribution's."""
-    measured = {name: _of_attributions(name, one, seed) for name, one in attributions.items()}
+    measured = {n: _of_attributions(n, one, seed, device) for n, one in attributions.items()}
     return measured if masks is None else {mask: _of_masks(mask, masks), **measured}
 
 
@@ -45,12 +48,24 @@ def _of_masks(name: str, masks: StageMasks) -> ImportanceUncertainty:
     return ImportanceUncertainty(name, masks.columns, importance, top_k, **_spread(masks.totals))
 
 
-def _of_attributions(name: str, attributions: Attributions, seed: int) -> ImportanceUncertainty:
+def _of_attributions(
+    name: str, attributions: Attributions, seed: int, device: torch.device | str
+) -> ImportanceUncertainty:
     top_k = min(TOP_K, len(attributions.columns))
-    means = _resampled_means(attributions, np.random.default_rng(seed))
+    means = _resampled_means(attributions, np.random.default_rng(seed), device)
+    ran_on(means.device, "Bootstrap")
     # Tied columns, such as unused ones, could each stand at any of the ranks they share.
-    best, worst = (rankdata(-means, method, axis=1) for method in ("min", "max"))
-    low, high = np.quantile(means, _TAILS, axis=0)
+    falling = means.neg()
+    ordered = falling.sort(dim=1).values
+    best = torch.searchsorted(ordered, falling).double() + 1
+    worst = torch.searchsorted(ordered, falling, right=True).double()
+    figures = [
+        *means.quantile(means.new_tensor(_TAILS), dim=0),
+        best.quantile(_TAILS[0], dim=0, interpolation="lower"),
+        worst.quantile(_TAILS[1], dim=0, interpolation="higher"),
+        ((top_k - best + 1) / (worst - best + 1)).clamp(0, 1).mean(dim=0),
+    ]
+    low, high, best_rank, worst_rank, top_share = torch.stack(figures).cpu().numpy()
     return ImportanceUncertainty(
         name,
         attributions.columns,
@@ -58,9 +73,9 @@ def _of_attributions(name: str, attributions: Attributions, seed: int) -> Import
         top_k,
         low=low,
         high=high,
-        best_rank=np.quantile(best, _TAILS[0], axis=0, method="lower").astype(int),
-        worst_rank=np.quantile(worst, _TAILS[1], axis=0, method="higher").astype(int),
-        top_share=((top_k - best + 1) / (worst - best + 1)).clip(0, 1).mean(axis=0),
+        best_rank=best_rank.astype(int),
+        worst_rank=worst_rank.astype(int),
+        top_share=top_share,
         **_spread(attributions.member_importance),
     )
 
@@ -71,12 +86,26 @@ def _spread(members: np.ndarray | None) -> dict[str, Any]:
     return {"members": members, "member_agreement": member_agreement(members)}
 
 
-def _resampled_means(attributions: Attributions, random: np.random.Generator) -> np.ndarray:
-    """Bootstrap means, resamples × columns. Rows are dealt into random blocks to bound the cost."""
-    weights = np.ones(len(attributions)) if attributions.weights is None else attributions.weights
-    magnitudes = attributions.magnitudes() * weights[:, None]
-    blocks = np.array_split(random.permutation(len(magnitudes)), min(MAX_BLOCKS, len(magnitudes)))
-    sums = np.stack([magnitudes[block].sum(axis=0, dtype=np.float64) for block in blocks])
-    sizes = np.array([weights[block].sum() for block in blocks])
-    counts = random.multinomial(len(blocks), np.full(len(blocks), 1 / len(blocks)), RESAMPLES)
+def _resampled_means(
+    attributions: Attributions, random: np.random.Generator, device: torch.device | str
+) -> Tensor:
+    """Bootstrap means, resamples × columns. Rows are dealt into random blocks to bound the cost.
+
+    The draws are the host's, so that every device gives the same intervals.
+    """
+    rows, blocks = len(attributions), min(MAX_BLOCKS, len(attributions))
+    lengths = rows // blocks + (np.arange(blocks) < rows % blocks)
+    owners = np.empty(rows, dtype=np.int64)
+    owners[random.permutation(rows)] = np.repeat(np.arange(blocks), lengths)
+    drawn = random.multinomial(blocks, np.full(blocks, 1 / blocks), RESAMPLES)
+    given = np.ones(rows) if attributions.weights is None else attributions.weights
+    magnitudes, weights, counts = (
+        torch.tensor(each, dtype=torch.float64, device=device)
+        for each in (attributions.magnitudes(), given, drawn)
+    )
+    # Unlike `index_add_`, this adds in a fixed order on a GPU too, so equal columns stay tied.
+    block = (torch.as_tensor(owners, device=device),)
+    sums = magnitudes.new_zeros(blocks, magnitudes.shape[1])
+    sums.index_put_(block, magnitudes.mul_(weights[:, None]), accumulate=True)
+    sizes = weights.new_zeros(blocks).index_put_(block, weights, accumulate=True)
     return (counts @ sums) / (counts @ sizes)[:, None]

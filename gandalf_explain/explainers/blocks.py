@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from gandalf_explain.core.devices import chunk_rows, computing, in_chunks
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import counting
 from gandalf_explain.data.codebook import Codebook
@@ -16,8 +18,11 @@ from gandalf_explain.gandalf.predictor import GandalfPredictor
 from gandalf_explain.io.frames import as_frame
 from gandalf_explain.model import Predictor
 from gandalf_explain.results.attributions import Attributions
+from gandalf_explain.results.labels import method_label
 
 _BLOCK_CELLS = {"cpu": 2**20, "cuda": 2**25}
+# A block's cells, their encoding, and the attributions with their errors, in double precision.
+_BYTES_A_CELL = 32
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class RowBlocks:
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
         """Each block's first row and values."""
         size = max(1, _BLOCK_CELLS.get(self._device.type, 2**20) // self.data.shape[1])
+        if self._device.type == "cuda":
+            size = min(size, chunk_rows(self._device, _BYTES_A_CELL * self.data.shape[1]))
         for first in range(0, len(self), size):
             if self._values is not None:
                 yield first, self._values[first : first + size].to(self._device)
@@ -117,18 +124,30 @@ def gather(
     rows, target = len(explained), predictor.target
     arrays: dict[str, np.ndarray] = {}
     member_totals = []
-    with counting(method.replace("_", " "), rows) as advance:
+
+    def work(values: Tensor, first: int, part: slice) -> dict[str, np.ndarray]:
+        block = attribute(values[part], first + part.start, advance)
+        found = {"values": block.values, "errors": block.errors, "outputs": output(values[part])}
+        on_host = {
+            name: (tensor if target.n_outputs > 1 else tensor[..., 0]).cpu().numpy()
+            for name, tensor in found.items()
+            if tensor is not None
+        }
+        # Last, or rows that run out of memory and are done again would count twice.
+        if block.member_totals is not None:
+            member_totals.append(block.member_totals.cpu().numpy())
+        return on_host
+
+    with (
+        counting(method.replace("_", " "), rows) as advance,
+        computing(method_label(method), predictor.device),
+    ):
         for first, values in explained.blocks():
-            block = attribute(values, first, advance)
-            parts = {"values": block.values, "errors": block.errors, "outputs": output(values)}
-            for name, tensor in parts.items():
-                if tensor is not None:
-                    part = (tensor if target.n_outputs > 1 else tensor[..., 0]).cpu().numpy()
+            for part, found in in_chunks(partial(work, values, first), len(values), len(values)):
+                for name, array in found.items():
                     if name not in arrays:
-                        arrays[name] = np.empty((rows, *part.shape[1:]), part.dtype)
-                    arrays[name][first : first + len(part)] = part
-            if block.member_totals is not None:
-                member_totals.append(block.member_totals.cpu().numpy())
+                        arrays[name] = np.empty((rows, *array.shape[1:]), array.dtype)
+                    arrays[name][first + part.start : first + part.stop] = array
     return Attributions(
         method=method,
         values=arrays["values"],

@@ -6,7 +6,7 @@ so correlated columns do not send the model far from the rows it knows.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from gandalf_explain.adapters import adapt
-from gandalf_explain.core.devices import Seed, plain_torch, resolve_seed
+from gandalf_explain.core.devices import Seed, computing, plain_torch, resolve_seed
 from gandalf_explain.core.errors import InputError, counted, listed, warn
 from gandalf_explain.core.progress import track
 from gandalf_explain.data.samples import by_label, checked_weights
@@ -146,7 +146,8 @@ def column_effects(
     sample = WeightedSample.draw(values, weights, MAX_ROWS_READ, seed)
     probe = _Probe(predictors, first.target, sample, y, outputs)
     columns = track(leading_columns(first.codebook, importance, top), "Effects")
-    return tuple(filter(None, map(probe.effect, columns)))
+    with computing("Effects", values.device):
+        return tuple(filter(None, map(probe.effect, columns)))
 
 
 @dataclass(frozen=True)
@@ -197,10 +198,10 @@ class _Probe:
         nearest = np.where(np.isnan(cells), count, nearest_points(axis.kind, points, cells))
         mass = np.bincount(nearest + 1, sample.weights)[1:]
         tied = _tied(axis, steps, codebook.names)
-        found = []
+        paths, found = _Paths.of(axis, steps, sample.values.device), []
         for output in self.outputs:
             curves = {
-                name: _accumulate(axis, steps, to_output(raw, output).diff(dim=0)[0].cpu().numpy())
+                name: paths.accumulate(to_output(raw, output).diff(dim=0)[0])
                 for name, raw in ends.items()
             }
             spread = float(to_output(self._typical, output).std(dim=0, correction=0).mean())
@@ -258,30 +259,51 @@ def _tied(axis: Axis, steps: list[Step], names: Sequence[str]) -> dict[str, tupl
     return {labels[end]: tuple(names[at] for at in own) for end, own in tied.items() if own}
 
 
-def _accumulate(axis: Axis, steps: list[Step], changes: np.ndarray) -> Curve:
-    """Add up the steps' mean changes. `changes` is all steps' rows × outputs."""
-    paths = np.zeros((len(steps) + 1, len(steps)))
-    for at, step in enumerate(steps):
-        paths[step.end] = paths[step.start]
-        paths[step.end, at] = 1
-    paths -= np.average(paths[: len(axis.points)], axis=0, weights=axis.mass)
+@dataclass(frozen=True)
+class _Paths:
+    """How the changes of all steps' rows add up to a curve, for any model and output.
 
-    owners = np.repeat(np.arange(len(steps)), [len(step.rows) for step in steps])
-    shares = np.concatenate([step.weights / step.weights.sum() for step in steps])
-    averaging = (owners == np.arange(len(steps))[:, None]) * shares
-    means = averaging @ changes
-    # Steps share rows, so each row's influence is summed over its steps before it is squared.
-    unbiased = np.sqrt(1 - np.square(averaging).sum(axis=1).clip(max=0.5))
-    pulls = (changes - means[owners]) * (shares / unbiased[owners])[:, None]
-    rows = np.unique(np.concatenate([step.rows for step in steps]), return_inverse=True)[1]
-    errors = np.empty((len(paths), changes.shape[1]))
-    for output, pull in enumerate(pulls.T):
-        influence = np.zeros((len(steps), rows.max() + 1))
-        influence[owners, rows] = pull
-        errors[:, output] = np.linalg.norm(paths @ influence, axis=1)
+    `paths` is points × steps. For each moved row, `owners` is its step, `rows` its number among
+    the `distinct` rows, and `shares` its part in the step's mean.
+    """
 
-    net, gross = np.abs(means).sum(axis=0), shares @ np.abs(changes)
-    return Curve(paths @ means, errors, np.divide(net, gross, np.ones_like(net), where=gross > 0))
+    paths: Tensor
+    owners: Tensor
+    rows: Tensor
+    shares: Tensor
+    distinct: int
+
+    @classmethod
+    def of(cls, axis: Axis, steps: list[Step], device: torch.device) -> "_Paths":
+        paths = np.zeros((len(steps) + 1, len(steps)))
+        for at, step in enumerate(steps):
+            paths[step.end] = paths[step.start]
+            paths[step.end, at] = 1
+        paths -= np.average(paths[: len(axis.points)], axis=0, weights=axis.mass)
+        owners = np.repeat(np.arange(len(steps)), [len(step.rows) for step in steps])
+        seen, rows = np.unique(np.concatenate([step.rows for step in steps]), return_inverse=True)
+        shares = np.concatenate([step.weights / step.weights.sum() for step in steps])
+        on_device = partial(torch.as_tensor, device=device)
+        tensors = on_device(paths), on_device(owners), on_device(rows), on_device(shares)
+        return cls(*tensors, len(seen))
+
+    def accumulate(self, changes: Tensor) -> Curve:
+        """Add up the steps' mean changes. `changes` is all steps' rows × outputs."""
+        paths, owners, shares = self.paths, self.owners, self.shares
+        changes, steps = changes.to(paths), torch.arange(paths.shape[1], device=paths.device)
+        averaging = (owners == steps[:, None]) * shares
+        means = averaging @ changes
+        # Steps share rows, so each row's influence is summed over its steps before it is squared.
+        unbiased = (1 - (averaging @ shares).clamp(max=0.5)).sqrt()
+        pulls = (changes - means[owners]) * (shares / unbiased[owners])[:, None]
+        influence, errors = pulls.new_zeros(len(steps), self.distinct), []
+        for pull in pulls.T:
+            influence[owners, self.rows] = pull
+            errors.append((paths @ influence).norm(dim=1))
+        net, gross = means.abs().sum(dim=0), shares @ changes.abs()
+        coherence = torch.where(gross > 0, net / gross, 1.0)
+        found = torch.cat([paths @ means, torch.stack(errors, 1), coherence[None]]).cpu().numpy()
+        return Curve(found[: len(paths)], found[len(paths) : -1], found[-1])
 
 
 def _describe(

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.devices import derive_seed
+from gandalf_explain.core.devices import computing, derive_seed
 from gandalf_explain.core.progress import track
 from gandalf_explain.explainers.probing import (
     WeightedSample,
@@ -48,9 +48,10 @@ def find_interactions(
         return Interactions(searched, units, pd.DataFrame(columns=_PAIRS), None)
     sample = WeightedSample.draw(values, weights, ROWS_FOR_AXES, seed)
     rows, donors = (sample.resampled(ROWS_FOR_STRENGTH, derive_seed(seed, at)) for at in (0, 1))
-    measured = {
-        name: _strengths(model, rows, donors, columns) for name, model in predictors.items()
-    }
+    with computing("Interactions", values.device):
+        measured = {
+            name: _strengths(model, rows, donors, columns) for name, model in predictors.items()
+        }
     leading = next(iter(measured.values()))
     order = sorted(leading, key=lambda pair: -leading[pair][0])
     records = [

@@ -7,10 +7,10 @@ share a *design*: the coalitions to evaluate, and how their differences add up t
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,8 @@ _MIN_ORDERS, _MAX_ORDERS = 128, 1_024
 _MIN_ESTIMATES = 32
 _MAX_ENUMERATED = 20
 _LARGE_BACKGROUND = 2_000
+# A chunk of pairs takes about this many predictions at most, so that the progress moves.
+_CPU_CHUNK_PREDICTIONS, _GPU_CHUNK_PREDICTIONS = 2**20, 2**26
 
 
 @plain_torch()
@@ -118,6 +120,14 @@ def shapley(
     if adapted.caveat and output == "raw":
         warn(adapted.caveat)
     return game.explain(adapted.values(X), data)
+
+
+class _Pairs(NamedTuple):
+    """For each pair: the position of its encoded row, its background row, and its seed."""
+
+    row: Tensor
+    base: Tensor
+    seeds: Tensor
 
 
 @dataclass(frozen=True)
@@ -202,15 +212,17 @@ class Game:
         count, hashes = self.pairs_a_row, mix_bits(row_hashes(values.T) + self.seed)
         drawn = count < len(self.background)
         totals = outputs.new_zeros(2, len(values), len(self._players), outputs.shape[1])
-        for part in self._pair_chunks(len(values) * count):
-            pairs = torch.arange(part.start, part.stop, device=values.device)
-            row = pairs // count
-            base = self._partners(pairs % count, hashes[row])
-            found = self._pair_values(encoded[row], outputs[row], hashes[row], base)
-            if drawn:
-                found[0] -= self._controls[base]
+        controls = self._controls if drawn else None
+
+        def pairs_at(numbers: Tensor) -> _Pairs:
+            seeds = hashes[row := numbers // count]
+            return _Pairs(row, self._partners(numbers % count, seeds), seeds)
+
+        for part, pairs, found in self._play(encoded, outputs, len(values) * count, pairs_at):
+            if controls is not None:
+                found[0] -= controls[pairs.base]
                 found[1] = found[0].square()
-            totals.index_add_(1, row, found)
+            totals.index_add_(1, pairs.row, found)
             advance(part.stop // count - part.start // count)
         found, errors = totals[0] / count, totals[1].sqrt() / count
         if drawn:
@@ -235,42 +247,87 @@ class Game:
         values add up, a rare cell counts although it is seldom drawn, and an additive model's
         values are exact.
         """
-        every = torch.arange(len(self.background), device=self._encoded.device)
-        typical = torch.full_like(every, len(every) // 2)
-        x, outputs, seeds = self._encoded, self._at_background, mix_bits(every + self.seed)
-        found = (
-            self._pair_values(x[typical[part]], outputs[typical[part]], seeds[part], every[part])
-            for part in self._pair_chunks(len(every))
-        )
-        return torch.cat([values for values, _ in found])
+        count = len(self.background)
+
+        def pairs_at(base: Tensor) -> _Pairs:
+            return _Pairs(torch.full_like(base, count // 2), base, mix_bits(base + self.seed))
+
+        played = self._play(self._encoded, self._at_background, count, pairs_at)
+        return torch.cat([found[0] for *_, found in played])
+
+    def _play(
+        self, encoded: Tensor, outputs: Tensor, count: int, pairs_at: Callable[[Tensor], _Pairs]
+    ) -> Iterator[tuple[slice, _Pairs, Tensor]]:
+        """Each chunk of `count` numbered pairs, with its `_pair_values`.
+
+        The host must know how many pairs get each design. It reads that for all chunks at once,
+        and sends the designs ahead, so that a GPU is never waited for within a chunk.
+        """
+        device, chunks = encoded.device, self._pair_chunks(count)
+        tally = torch.zeros(len(chunks), len(self._players) + 1, dtype=torch.long, device=device)
+
+        def pairs_of(part: slice) -> _Pairs:
+            return pairs_at(torch.arange(part.start, part.stop, device=device))
+
+        for by_size, pairs in zip(tally, map(pairs_of, chunks), strict=True):
+            sizes = self._playing(encoded[pairs.row], self._encoded[pairs.base]).sum(dim=1)
+            by_size.index_add_(0, sizes, torch.ones_like(sizes))
+        counts = tally.cpu().numpy()
+        estimates = min(self.orders_a_pair // 2, max(2, _MIN_ESTIMATES // self.pairs_a_row))
+        designs = {
+            size: _design(size, self.orders_a_pair, estimates).to(device)
+            for size in np.flatnonzero(counts.any(axis=0)).tolist()
+            if size
+        }
+        for part, own in zip(chunks, counts, strict=True):
+            pairs = pairs_of(part)
+            yield part, pairs, self._pair_values(encoded, outputs, pairs, own, designs)
 
     def _pair_chunks(self, pairs: int) -> list[slice]:
         players, outputs = len(self._players), self._at_background.shape[1]
         size = chunk_rows(self._encoded.device, 16 * (self._encoded.shape[1] + players * outputs))
-        # Few enough pairs for the progress to move, where each takes many predictions.
-        size = max(1, min(size, 2**20 // (self.orders_a_pair * players)))
+        most = _CPU_CHUNK_PREDICTIONS if self._encoded.is_cpu else _GPU_CHUNK_PREDICTIONS
+        size = max(1, min(size, most // (self.orders_a_pair * players)))
         return [slice(first, min(first + size, pairs)) for first in range(0, pairs, size)]
 
-    def _pair_values(self, x: Tensor, outputs: Tensor, seeds: Tensor, base: Tensor) -> Tensor:
-        """Each row against its `base` row: (value, variance) × pairs × players × outputs."""
-        players, n_players, b = self._input_players, len(self._players), self._encoded[base]
+    def _playing(self, x: Tensor, b: Tensor) -> Tensor:
+        """Pairs × players: whether the two rows differ in anything of a player's that is read."""
         differs = (x != b) & ~(x.isnan() & b.isnan()) & self._read_inputs
-        playing = base.new_zeros(len(x), n_players).index_add_(1, players, differs.long()) > 0
+        counts = differs.new_zeros(len(x), len(self._players), dtype=torch.int32)
+        return counts.index_add_(1, self._input_players, differs.int()) > 0
+
+    def _pair_values(
+        self,
+        encoded: Tensor,
+        outputs: Tensor,
+        pairs: _Pairs,
+        counts: np.ndarray,
+        designs: Mapping[int, "_Design"],
+    ) -> Tensor:
+        """(value, variance) × pairs × players × outputs. `counts[n]` pairs have n players."""
+        (row, base, seeds), n_players = pairs, len(self._players)
+        x, b = encoded[row], self._encoded[base]
+        playing = self._playing(x, b)
         # Each pair deals its players to the design's seats at random; the others come last.
-        draws = mix_bits(mix_bits(seeds + base)[:, None] + torch.arange(n_players).to(base))
+        draws = mix_bits(mix_bits(seeds + base)[:, None] + torch.arange(n_players, device=x.device))
         seated = ((draws >> 1) & (2**62 - 1)).masked_fill_(~playing, 2**62).argsort(dim=1)
-        seats, sizes = seated.argsort(dim=1)[:, players], playing.sum(dim=1)
-        estimates = min(self.orders_a_pair // 2, max(2, _MIN_ESTIMATES // self.pairs_a_row))
+        seats = seated.argsort(dim=1)[:, self._input_players]
         found = outputs.new_zeros(2, len(x), n_players, outputs.shape[1])
-        for size in sizes[sizes > 0].unique().tolist():
-            design = _design(size, self.orders_a_pair, estimates).to(x.device)
-            per_pair = 8 * len(design.sizes) * (x.shape[1] + 4 * outputs.shape[1])
-            for part in (sizes == size).nonzero()[:, 0].split(chunk_rows(x.device, per_pair)):
-                inner = self._worths(design, x[part], b[part], seats[part].clamp_max(size))
-                worths = torch.cat(
-                    [self._at_background[base[part], None], outputs[part, None], *inner], 1
-                )
-                found[:, part[:, None], seated[part, :size]] = design.values(worths)
+
+        def work(size: int, alike: Tensor, run: slice) -> Tensor:
+            part = alike[run]
+            inner = self._worths(designs[size], x[part], b[part], seats[part].clamp_max(size))
+            ends = self._at_background[base[part], None], outputs[row[part], None]
+            return designs[size].values(torch.cat([*ends, *inner], 1))
+
+        sizes, by_size = np.flatnonzero(counts), playing.sum(dim=1).argsort(stable=True)
+        for size, alike in zip(sizes.tolist(), by_size.split(counts[sizes].tolist()), strict=True):
+            if not size:
+                continue
+            per_pair = 8 * len(designs[size].sizes) * (x.shape[1] + 4 * outputs.shape[1])
+            most = chunk_rows(x.device, per_pair)
+            for run, values in in_chunks(partial(work, size, alike), len(alike), most):
+                found[:, alike[run, None], seated[alike[run], :size]] = values
         return found
 
     def _worths(self, design: "_Design", x: Tensor, b: Tensor, seats: Tensor) -> list[Tensor]:

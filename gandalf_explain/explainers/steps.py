@@ -8,7 +8,6 @@ hardly any, the columns are *tied* to the level, and take their cells from a rea
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.optimize import nnls
 from scipy.stats import rankdata
 from sklearn.metrics import euclidean_distances
@@ -158,15 +157,14 @@ def moved_rows(
     sample: WeightedSample, column: int, points: np.ndarray, steps: list[Step], tied: bool = True
 ) -> Tensor:
     """The values of all steps' rows, at the steps' starts and at their ends: 2 × rows × columns."""
-    parts = []
-    for step in steps:
-        values = sample.take(step.rows).repeat(2, 1, 1)
-        ends = np.append(points, np.nan)[[step.start, step.end]]
-        values[..., column] = values.new_tensor(ends)[:, None]
+    lengths = [len(step.rows) for step in steps]
+    values = sample.take(np.concatenate([step.rows for step in steps])).repeat(2, 1, 1)
+    ends = np.append(points, np.nan)[np.array([(step.start, step.end) for step in steps])]
+    values[..., column] = values.new_tensor(ends.repeat(lengths, axis=0).T)
+    for step, own in zip(steps, values.split(lengths, dim=1), strict=True):
         if tied and step.donors is not None:
-            values[..., list(step.tied)] = sample.take(step.donors)[..., list(step.tied)]
-        parts.append(values)
-    return torch.cat(parts, dim=1)
+            own[..., list(step.tied)] = sample.take(step.donors)[..., list(step.tied)]
+    return values
 
 
 def clashing_columns(
