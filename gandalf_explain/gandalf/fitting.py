@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gandalf_explain.core import cluster, progress
-from gandalf_explain.core.devices import derive_seed, resolve_device, threads_for
+from gandalf_explain.core.devices import derive_seed, ran_on, resolve_device, threads_for
 from gandalf_explain.core.errors import InputError, counted, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows, target_scale
@@ -141,6 +141,7 @@ class Job:
     ) -> Trained:
         trainer, validation = self.trainer(members, device)
         network, batch = trainer.network, min(self.plan.batch_size, len(self.examples.y))
+        ran_on(trainer.weights.device, "Training GANDALF")
         with threads_for(len(members) * 2 * network.gflu.hidden_width * batch, device):
             stopping = train(trainer, validation, on_epoch)
         (network.embeddings if network.curves is None else network.curves).settle()
@@ -150,6 +151,7 @@ class Job:
         self, device: str, scheduler: cluster.Scheduler
     ) -> tuple[GandalfNetwork, TrainingHistory]:
         """The same, with the members shared among a cluster's workers."""
+        ran_on("the cluster's workers", "Training GANDALF")
         with cluster.connect(scheduler) as client:
             if not self.plan.pooled or self.validation is None:
                 network, records = self._run_shares(device, client)
@@ -271,6 +273,7 @@ def prepare(
 ) -> tuple[Encoder, Job]:
     curved = settings.masking == "all"
     rare = _MIN_LEVEL_ROWS if curved else None
+    ran_on(rows.values.device, "Fitting the encoder")
     encoder = fit_encoder(codebook, rows.values, settings.number_transform, seed, rare)
     if curved:
         bins = int(settings.n_bins or default_bins(codebook, rows.values))

@@ -14,7 +14,13 @@ import torch
 import xgboost
 
 from gandalf_explain.core import __version__, progress
-from gandalf_explain.core.devices import Seed, plain_torch, resolve_device, resolve_seed
+from gandalf_explain.core.devices import (
+    Seed,
+    plain_torch,
+    recording_devices,
+    resolve_device,
+    resolve_seed,
+)
 from gandalf_explain.core.errors import keeping_warnings
 from gandalf_explain.data.synthetic import Truth
 from gandalf_explain.evaluation.rankings import truth_scores
@@ -133,7 +139,7 @@ def explain(
     table, target, test, named = as_columns(table, target, test, options)
     step = progress.StepTimer()
 
-    with progress.showing(verbose), keeping_warnings() as warned:
+    with progress.showing(verbose), keeping_warnings() as warned, recording_devices() as used:
         lineup = line_up(
             list(MODELS), models, primary, train, baseline, base_margin, model is not None
         )
@@ -179,7 +185,7 @@ def explain(
             verdict=trust.verdict,
             checks=trust.checks,
             masks=found.masks,
-            run=_run(job, made, level),
+            run=_run(job, made, level, used),
             history=measure.masked.history if measure.masked else None,
             stage_splits=trust.stage_splits,
             uncertainty=trust.uncertainty,
@@ -232,7 +238,9 @@ def _predictions(measure: Measurements) -> pandas.DataFrame:
     return frame.set_axis(measure.dataset.test_labels)
 
 
-def _run(job: Job, models: Sequence[NamedModel], effort: Effort) -> Run:
+def _run(
+    job: Job, models: Sequence[NamedModel], effort: Effort, used: Mapping[str, list[str]]
+) -> Run:
     libraries = {"torch": torch, "xgboost": xgboost, "scikit-learn": sklearn}
     libraries |= {"pandas": pandas, "numpy": numpy}
     libraries |= {name: sys.modules[name] for name in _OPTIONAL if name in sys.modules}
@@ -253,4 +261,5 @@ def _run(job: Job, models: Sequence[NamedModel], effort: Effort) -> Run:
         data_sha256=job.dataset.origin.data_sha256,
         seconds=round(sum(job.step.steps.values()), 2),
         steps=job.step.steps,
+        devices={step: tuple(devices) for step, devices in used.items()},
     )

@@ -320,7 +320,11 @@ class Measurements:
             verdict=verdict,
             checks=(verdict.check(masked is not None), *run_checks(evidence)),
             uncertainty=importance_uncertainty(
-                found.masks, found.attributions, seed=self.seed, mask=masked.mask if masked else ""
+                found.masks,
+                found.attributions,
+                seed=self.seed,
+                mask=masked.mask if masked else "",
+                device=dataset.test.values.device,
             ),
             stage_splits=self._stage_splits(self.masked.predictor) if self.masked else {},
         )

@@ -180,7 +180,10 @@ class DataSummary:
 
 @dataclass(frozen=True)
 class Run:
-    """How the results were made. `steps` splits `seconds` by the name of each step."""
+    """How the results were made. `steps` splits `seconds` by the name of each step.
+
+    `devices` says where each kind of work really ran, which may be in more than one place.
+    """
 
     device: str
     xgboost_device: str
@@ -190,6 +193,14 @@ class Run:
     data_sha256: str
     seconds: float
     steps: dict[str, float] = field(default_factory=dict)
+    devices: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def work_by_device(self) -> dict[str, list[str]]:
+        """The kinds of work under where they ran, such as "cuda:0" or "cuda:0 and cpu"."""
+        found: dict[str, list[str]] = {}
+        for work, devices in self.devices.items():
+            found.setdefault(" and ".join(sorted(devices, reverse=True)), []).append(work)
+        return found
 
 
 @dataclass(frozen=True)
