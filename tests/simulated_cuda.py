@@ -437,7 +437,8 @@ def _cuda_patches(device):
         CUDAGraph=lambda: Graph(device),
         graph=Graph.capture,
     )
-    yield mock.patch.multiple(torch, Generator=Generator, from_dlpack=lambda array: array.tensor)
+    yield mock.patch.object(torch, "Generator", Generator)
+    yield mock.patch.object(torch.utils.dlpack, "from_dlpack", lambda array: array.tensor)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 import xgboost
 from torch import Tensor
+from torch.utils import dlpack
 
 from gandalf_explain.core.devices import cupy_on, ran_on
 from gandalf_explain.core.errors import warn
@@ -86,7 +87,7 @@ class PlacedBooster:
             # CuPy works on the current device, and XGBoost may leave another one current.
             with torch.cuda.device_of(encoded):
                 found = predict(booster, handed_over(encoded, device))
-                shared = torch.tensor if isinstance(found, np.ndarray) else torch.from_dlpack
+                shared = torch.tensor if isinstance(found, np.ndarray) else dlpack.from_dlpack
                 ran_on(device)
                 return shared(found).to(encoded.device, torch.float64)
         except GPU_FAILURES as error:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
+from torch.utils import dlpack
 
 from gandalf_explain.core.errors import InputError, warn
 
@@ -80,7 +81,7 @@ def cupy_on(device: torch.device) -> Any:
         import cupy
 
         with torch.cuda.device(device):
-            torch.from_dlpack(cupy.from_dlpack(torch.ones(2, device=device)).copy()).sum().item()
+            dlpack.from_dlpack(cupy.from_dlpack(torch.ones(2, device=device)).copy()).sum().item()
     except ImportError:
         return None
     except Exception as error:  # Its failures to find or compile a kernel share no base class.

@@ -123,7 +123,7 @@ def gather(
     """Run `attribute` on every block of rows and bring the results to the host."""
     rows, target = len(explained), predictor.target
     arrays: dict[str, np.ndarray] = {}
-    member_totals = []
+    member_totals: list[np.ndarray] = []
 
     def work(values: Tensor, first: int, part: slice) -> dict[str, np.ndarray]:
         block = attribute(values[part], first + part.start, advance)
