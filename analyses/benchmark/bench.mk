@@ -1,7 +1,6 @@
 # pytorch_tabular needs an older pandas, so the benchmark has an environment of its own.
 BENCH := .venv-bench/bin/python
-# A folder with pol.csv.gz and mercedes_benz.csv.gz. Without one they are fetched from OpenML.
-DATA ?= $(wildcard ../shared/data)
+# DATA is a folder of tables; see docs/speed.md.
 
 .PHONY: bench
 

@@ -1,182 +1,250 @@
-"""The measurements as a Markdown page."""
+"""The saved figures as a Markdown page. A section that has none is left out."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from analyses.benchmark import plan
-from analyses.benchmark.plan import Findings, ReportRun, Timing, Workload
-from analyses.benchmark.targets import LABELS, megabytes, outcomes, peer_seconds, speed_up
+from analyses.benchmark.run import Figures, Measurement
+from analyses.benchmark.targets import (
+    LABELS,
+    LIBRARIES,
+    PASSES,
+    megabytes,
+    outcomes,
+    rate,
+    share_of_rate,
+)
 from analyses.markdown import markdown_table
 
-TITLE = "Speed and memory, against pytorch_tabular and Captum"
+TITLE = "Speed and memory"
+Found = dict[str, Measurement]
 
-_METHOD = f"""\
-- **The same network.** One member of {plan.STAGES} stages, a state as wide as the table, a head \
-of {plan.HEAD}, and every column read as one number. By default this toolkit narrows the state \
-of a wide table, which is faster, but would not be equal work.
-- **Training** times the whole of `fit`: preprocessing, AdamW at a rate of {plan.LEARNING_RATE}, \
-batches of up to {plan.BATCH} rows and a validation pass each epoch. pytorch_tabular runs \
-without progress bars or checkpoints, at a constant rate, and keeps its last epoch. This toolkit \
-uses its schedule and keeps its best epoch. Quality is the score on the test rows, from one seed; \
-after a few epochs neither side has converged. For {plan.MANY_MEMBERS} members, the peer's time \
-is {plan.MANY_MEMBERS} times that of its one network.
+_COMMANDS = """\
+Wall time of `gandalf-explain report` with its defaults, and of `demo`, from the start of the \
+process to its end. Both sides run in the same environment, with their bytecode compiled. They do \
+unequal work: release 0.1.0 trains four members of the paper's model and has no Shapley values, \
+and this toolkit explains fewer rows where those are costly. Paired cells give this toolkit \
+first."""
+
+_GLUED = """\
+[A script](../analyses/benchmark/glued.py) does the core of a report with other libraries. It \
+trains *one* network of the paper's model by pytorch_tabular, where a report trains an ensemble, \
+and XGBoost, both with early stopping. For as many rows as the report explains, it takes \
+GradientSHAP and DeepLIFT from Captum in batches, and Shapley values from SHAP: \
+`PermutationExplainer` on the bare network, with two orders for each of as many background rows \
+as the report draws, and `TreeExplainer`. It then scores the masks by NDCG, computes the network's \
+removal curves for two rankings and ten random orders, and saves {figures} figures. It omits \
+typing the columns, the checks and the verdict, all intervals, XGBoost's removal curves, a second \
+kind of removal, the split by stage, effects, interactions, segments and the page. Its split is \
+its own, so the scores compare only roughly."""
+
+_PEERS = f"""\
+Both sides build the paper's network (`masking="gates"`): {plan.STAGES} stages, a state as wide \
+as the table, a head of {plan.HEAD}, and every column read as one number. By default this toolkit \
+narrows the state of a wide table, which is faster, but would not be equal work. Paired cells \
+give this toolkit first. [Shapley values beside SHAP](shapley.md) have a page of their own."""
+
+_PEERS_METHOD = f"""\
+- **Training** is the whole of `fit`: preprocessing, AdamW at a rate of {plan.LEARNING_RATE}, \
+batches of up to {plan.BATCH} rows and a validation pass each epoch. pytorch_tabular runs without \
+progress bars or checkpoints, on one thread or on all, whichever was faster in a trial. It keeps \
+a constant rate and its last epoch, and this toolkit its schedule and its best epoch. Quality is \
+the test score from one seed; after a few epochs neither side has converged. For \
+{plan.MANY_MEMBERS} members, the peer's time is {plan.MANY_MEMBERS} times that of its one network.
 - **GradientSHAP** takes {plan.SAMPLES} samples a row from {plan.SAMPLED_BACKGROUND:,} training \
 rows, and **DeepLIFT** pairs each row with {plan.PAIRED_BACKGROUND}. Both sides explain the \
-network that pytorch_tabular trained, which this toolkit imports. \
-Captum gets ready tensors in one call, as in pytorch_tabular's `explain`; this \
-toolkit's time includes encoding the table. Quality is the completeness error: the mean gap \
-between the attributions' sum and the output minus its background mean, relative to the latter.
-- **MoRF and LeRF** replace the same columns with Gaussian noise in the same steps, in order of \
-correlation with the target. The peer goes through pytorch_tabular's `predict`. Quality is the \
-area between the curves, which differs by the draws alone, as the network is again the same.
-- **Time** is the median of the repeats after a warm-up, with the range in brackets. The two \
-sides of a step run one after the other, so that they meet the machine in the same state, and \
-in training on the first table they take turns at every repeat. Each \
-measurement has its own process, and **peak memory** is that process's resident peak, imports \
-included and GPU memory not.
-- **Share of the matrix rate** is the operations of the matrix products that the work needs, \
-divided by the time, as a share of the rate above. That rate is the best of the readings taken \
-at the start and after each table."""
+network that pytorch_tabular trained, which this toolkit imports. Captum gets ready tensors, in \
+batches of whichever of {", ".join(map(str, plan.PEER_BATCHES))} rows was fastest in a trial; \
+this toolkit's time includes encoding the table. Quality is the completeness error: the mean gap \
+between the attributions' sum and the output minus its background mean, relative to the latter."""
+
+_RATES = """\
+The machine's rate is that of a float32 product of two square matrices of {size:,} rows, by the \
+faster of two libraries. The forward pass takes {rows:,} encoded float32 rows of {table} \
+through a fitted model. Only the matrix products that the result needs are counted: none with an \
+input whose mask is zero, and in the default model's first stage none with the state or for the \
+reset gate. An epoch counts three times the forward pass with every input open. Reading the \
+curves, the activations and the optimiser take time and count for nothing."""
+
+_GROWTH = f"""\
+The default model on {plan.SYNTHETIC_COLUMNS} synthetic columns, through the public functions. A \
+turn sets one large run against the mean of five small ones. A ratio well under ten shows a fixed \
+cost in the small run, or a step that samples its rows."""
+
+_MEMORY = f"""\
+The report reads a CSV file and runs on two threads, with each process's address space capped at \
+{plan.MEMORY_CAP / 10**9:.0f} GB. Its memory is the resident peak, with any workers'. That of an \
+attribution method is the peak less the memory in use before the call and the arrays returned. It \
+is measured with one `gates` member on a float32 table and two samples a row, since samples are \
+worked in tiles of a fixed size."""
 
 
-def markdown(found: Findings) -> str:
-    first = found.plan.workloads[0].table
-    parts = [
-        f"# {TITLE}",
-        _introduction(found),
-        "## Targets",
-        f"Speed-ups and quality are those on {first}.",
-        targets_table(found),
-        "## At equal work",
-        "Paired cells give this toolkit first, and then the peer.",
-        *(part for work in found.plan.workloads for part in _comparison(found, work)),
-        "## The whole report",
-        "One run of `gandalf-explain report`, from the start of its process to the last file. It "
-        "trains several members and XGBoost, tests the explanations and draws the page, so the "
-        "peer has no counterpart. Computing leaves out imports and drawing. The synthetic table is "
-        "read from CSV and runs on two CPU threads, with its address space capped.",
-        _reports(found),
-        "## As tables grow",
-        _growth(found),
-        "## Method",
-        _METHOD,
-    ]
+def markdown(figures: Figures) -> str:
+    parts = [f"# {TITLE}", _introduction(figures), "## Targets", targets_table(figures)]
+    for section, title, write in (
+        ("commands", "Whole commands, beside release 0.1.0", _commands),
+        ("peers", "At equal work, beside pytorch_tabular and Captum", _peers),
+        ("rates", "Shares of the matrix-product rate", _rates),
+        ("growth", "Ten times the rows", _growth),
+        ("memory", "Memory", _memory),
+    ):
+        if found := figures.under(section):
+            parts += [f"## {title}", *write(found)]
     return "\n\n".join(parts) + "\n"
 
 
-def targets_table(found: Findings) -> str:
+def targets_table(figures: Figures) -> str:
     words = {True: "met", False: "**missed**", None: "not measured"}
-    rows = ([each.target, each.measured, words[each.met]] for each in outcomes(found))
-    return markdown_table(["Target", "Measured", "Result"], rows)
+    rows = ([o.target, o.measured, words[o.met], o.turns or ""] for o in outcomes(figures))
+    return markdown_table(["Target", "Measured", "Result", "Turns"], rows)
 
 
-def _introduction(found: Findings) -> str:
-    machine = found.machine
-    versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
+def _introduction(figures: Figures) -> str:
+    machine = figures.machine
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    commits = ", ".join(dict.fromkeys(each.commit for each in figures.measurements.values()))
     return (
-        f"`make bench` wrote this page in one run, with {found.plan.repeats} repeats. The machine: "
-        f"{machine.name} ({machine.device}), {machine.threads} threads, on which a large float32 "
-        f"matrix product ran at {machine.rate / 10**9:,.0f} GFLOP/s. The software: {versions}."
+        f"[`make bench`](../docs/speed.md#running-the-benchmark) measured this at {commits}, on "
+        f"the CPU alone: {machine['name']}, {machine['threads']} threads, {versions}.\n\n"
+        "The sides of a ratio take turns within one run, after a warm-up. A time is the median of "
+        "the turns, with their range in brackets. A ratio from a single turn shows no spread, and "
+        "may differ in the next run."
     )
 
 
-def _comparison(found: Findings, work: Workload) -> Iterator[str]:
-    shape = found.shapes[work.table]
-    yield f"### {work.table}"
-    yield (
-        f"{shape.columns} columns; {shape.train:,} training, {shape.validation:,} validation and "
-        f"{shape.test:,} test rows. Epochs: {work.epochs}. Rows explained: "
-        f"{min(shape.test, work.explained_rows):,}. Rows in each curve: "
-        f"{min(shape.test, work.ablation_rows):,}."
-    )
-    steps = [step for step in LABELS if (work.table, step, "ours") in found.timings]
-    ours, peer = (
-        sum(found.timings[work.table, step, side].seconds for step in plan.STEPS)
-        for side in ("ours", "peer")
-    )
-    total = [
-        "All four, one member",
-        f"{ours:.3g}",
-        f"{peer:.3g}",
-        f"{peer / ours:.1f}×",
-        "",
-        "",
-        "",
-    ]
-    names = ["Step", "Seconds", "Peer's seconds", "Speed-up", "Peak memory"]
-    rows = [*(_step(found, work.table, step) for step in steps), total]
-    yield markdown_table([*names, "Share of the matrix rate", "Quality"], rows)
-    if batched := [*_against_batches(found, work.table)]:
-        sizes = ", ".join(map(str, plan.PEER_BATCHES))
-        yield (
-            "The peer's times above are for one call, as pytorch_tabular makes it. A loop of one's "
-            f"own can hand Captum a few rows at a time. At the best of {sizes} rows:"
-        )
-        yield markdown_table(["Step", "Peer's seconds", "Speed-up"], batched)
+def _seconds(found: Measurement, side: str) -> str:
+    times = found.seconds[side]
+    spread = f" ({min(times):.3g} to {max(times):.3g})" if len(times) > 1 else ""
+    return f"{found.median(side):.3g}{spread}"
 
 
-def _against_batches(found: Findings, table: str) -> Iterator[list[str]]:
-    for step in plan.STEPS:
-        if batched := found.timings.get((table, step, "batched peer")):
-            ratio = batched.seconds / found.timings[table, step, "ours"].seconds
-            yield [LABELS[step], _seconds(batched), f"{ratio:.1f}×"]
+def _commands(found: Found) -> Iterator[str]:
+    yield _COMMANDS
+    names = ["Command", "Seconds", "Release's seconds", "Ratio", "Turns", "Rows explained"]
+    rows = (_command(name, each) for name, each in found.items())
+    yield markdown_table([*names, "GANDALF's score"], rows)
+    yield "This toolkit's seconds by step, in the last turn:"
+    yield _steps({name: (each, "ours") for name, each in found.items()})
+    for name, each in found.items():
+        if glued := each.facts.get("glued"):
+            yield f"### The same job on {name}, glued together"
+            yield _GLUED.format(figures=glued["figures"])
+            lines = (
+                [label, _seconds(each, side), f"{each.ratio(side, 'ours'):.2f}", _scores(facts)]
+                for label, side in (("The report", "ours"), ("The script", "glued"))
+                for facts in [each.facts[side]]
+            )
+            yield markdown_table(["", "Seconds", "Ratio", "GANDALF / XGBoost"], lines)
+            yield _steps({"The script's seconds": (each, "glued")})
 
 
-def _step(found: Findings, table: str, step: str) -> list[str]:
-    ours = found.timings[table, step, "ours"]
-    peer = found.timings[table, "training" if step == "members" else step, "peer"]
-    training = step in ("training", "members")
-    quality = found.shapes[table].metric if training else "area" if step == "ablation" else "error"
-    style = ".1%" if quality == "error" else ".3f"
+def _command(name: str, found: Measurement) -> list[object]:
+    ours, release = found.facts["ours"], found.facts["release"]
     return [
-        LABELS[step],
-        _seconds(ours),
-        f"{peer_seconds(found, table, step):.3g}" if step == "members" else _seconds(peer),
-        f"{speed_up(found, table, step):.1f}×",
-        " / ".join(megabytes(side.peak) for side in (ours, peer)),
-        " / ".join(f"{side.flop / side.seconds / found.machine.rate:.0%}" for side in (ours, peer)),
-        f"{quality} {ours.quality:{style}} / {peer.quality:{style}}",
+        name,
+        *(_seconds(found, side) for side in ("ours", "release")),
+        f"{found.ratio('ours', 'release'):.2f}",
+        found.turns,
+        f"{ours['explained_rows']:,} / {release['explained_rows']:,}",
+        " / ".join(
+            f"{side['scores']['metric']} {side['scores']['gandalf']:.3f}"
+            for side in (ours, release)
+        ),
     ]
 
 
-def _seconds(timing: Timing) -> str:
-    return f"{timing.seconds:.3g} ({min(timing.repeats):.3g} to {max(timing.repeats):.3g})"
+def _scores(facts: dict[str, Any]) -> str:
+    return "{metric} {gandalf:.3f} / {xgboost:.3f}".format(**facts["scores"])
 
 
-def _reports(found: Findings) -> str:
-    rows = [_report(table, found.plan.effort, run) for table, run in found.reports.items()]
-    if found.large_report:
-        rows.append(_report("synthetic", "quick", found.large_report))
-    names = ["Table", "Effort", "Rows", "Seconds", "Of them computing", "Peak memory"]
-    return markdown_table([*names, "GANDALF / XGBoost"], rows)
-
-
-def _report(table: str, effort: str, run: ReportRun) -> list[str]:
-    if not run.results:
-        return [table, effort, "", f"failed after {run.seconds:.0f}", "", megabytes(run.peak), ""]
-    scores = run.results["scores"]
-    return [
-        table,
-        effort,
-        f"{run.results['data']['rows']:,}",
-        f"{run.seconds:.0f}",
-        f"{run.results['run']['seconds']:.0f}",
-        megabytes(run.peak),
-        f"{scores['metric']} {scores['gandalf']:.3f} / {scores['xgboost']:.3f}",
-    ]
-
-
-def _growth(found: Findings) -> str:
-    trained, explained = found.plan.scaled_training_rows, found.plan.scaled_explained_rows
+def _steps(columns: dict[str, tuple[Measurement, str]]) -> str:
+    times = []
+    for found, side in columns.values():
+        steps = found.facts[side]["steps"]
+        times.append(steps | {"Outside these steps": found.seconds[side][-1] - sum(steps.values())})
+    names = dict.fromkeys(step for each in times for step in each)
     rows = (
-        [LABELS[method], f"{count:,}", megabytes(extra)]
-        for (method, count), extra in found.extra_bytes.items()
+        [step, *(f"{each[step]:.1f}" if step in each else "" for each in times)] for step in names
     )
-    return (
-        f"These use one member on {plan.SYNTHETIC_COLUMNS} synthetic columns. The growth in time, "
-        f"under Targets, compares a training epoch on {trained:,} and {10 * trained:,} rows, and "
-        f"attribution of {explained:,} and {10 * explained:,}. Each repeat sets one large run "
-        "against the mean of ten small ones around it. Extra memory is the resident peak "
-        "on the CPU, less the memory in use before the call and the arrays returned. It is "
-        "measured on a float32 table with two samples a row, since samples are worked in tiles of "
-        "a fixed size.\n\n"
-    ) + markdown_table(["Method", "Rows", "Extra memory"], rows)
+    return markdown_table(["Step", *columns], rows)
+
+
+def _peers(found: Found) -> Iterator[str]:
+    yield _PEERS
+    names = ["Table", "Step", "Work", "Seconds", "Peer's seconds", "Speed-up", "Turns"]
+    rows = (row for name, each in found.items() for row in _beside_peer(*name.split("/"), each))
+    yield markdown_table([*names, "Peer's best", "Quality"], rows)
+    yield _PEERS_METHOD
+
+
+def _beside_peer(table: str, step: str, found: Measurement) -> Iterator[list[object]]:
+    facts, quality = found.facts, found.facts["quality"]
+    best, work = min(facts["tried"], key=facts["tried"].get), f"{facts['rows']:,} rows"
+    if step == "training":
+        work += f" × {facts['columns']}, {facts['epochs']} epochs"
+        best, metric, style = f"threads: {best}", facts["metric"], ".3f"
+    else:
+        best, metric, style = f"batch: {best}", "error", ".1%"
+    for side, count in (("ours", 1), ("members", plan.MANY_MEMBERS)):
+        if side in found.seconds:
+            yield [
+                table,
+                LABELS[step] + (f", {count} members" if count > 1 else ""),
+                work,
+                _seconds(found, side),
+                f"{count * found.median('peer'):.3g}" if count > 1 else _seconds(found, "peer"),
+                f"{count * found.ratio('peer', side):.1f}×",
+                found.turns,
+                best,
+                f"{metric} {quality[side]:{style}} / {quality['peer']:{style}}",
+            ]
+
+
+def _rates(found: Found) -> Iterator[str]:
+    labels = {library: f"{library}'s product" for library in LIBRARIES}
+    labels |= PASSES | {"epoch": "Training epoch, default model"}
+    for table, each in found.items():
+        yield _RATES.format(table=table, **each.facts)
+        rows = (
+            [
+                label,
+                each.facts["members"].get(side, ""),
+                _seconds(each, side),
+                f"{rate(each, side) / 10**9:,.0f}",
+                f"{share_of_rate(each, side):.0%}",
+                each.turns,
+            ]
+            for side, label in labels.items()
+        )
+        yield markdown_table(["Work", "Members", "Seconds", "GFLOP/s", "Share", "Turns"], rows)
+
+
+def _growth(found: Found) -> Iterator[str]:
+    yield _GROWTH
+    rows = (
+        [
+            LABELS[step],
+            f"{each.facts['rows']:,}",
+            *(_seconds(each, side) for side in ("small", "large")),
+            f"{each.ratio('large', 'small'):.1f}",
+            each.turns,
+        ]
+        for step, each in found.items()
+    )
+    yield markdown_table(
+        ["Step", "Rows", "Seconds", "On ten times the rows", "Ratio", "Turns"], rows
+    )
+
+
+def _memory(found: Found) -> Iterator[str]:
+    yield _MEMORY
+    rows = (
+        [
+            LABELS.get(name, "`report --quick`"),
+            f"{each.facts['rows']:,} × {plan.SYNTHETIC_COLUMNS}",
+            _seconds(each, "ours") + ("" if each.facts.get("finished", True) else ", then failed"),
+            megabytes(each.facts["bytes"]),
+        ]
+        for name, each in found.items()
+    )
+    yield markdown_table(["Work", "Table", "Seconds", "Memory"], rows)

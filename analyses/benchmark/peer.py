@@ -1,9 +1,8 @@
-"""The same work with pytorch_tabular and Captum, with their logging and checkpoints turned off."""
+"""GANDALF by pytorch_tabular and its attributions by Captum, as fast as their options allow."""
 
 import logging
-import pickle
 import warnings
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,24 +12,22 @@ from captum.attr import DeepLiftShap, GradientShap
 from pytorch_tabular import TabularModel
 from pytorch_tabular.config import DataConfig, OptimizerConfig, TrainerConfig
 from pytorch_tabular.models import GANDALFConfig
-from scipy.integrate import trapezoid
 from torch import Tensor, nn
 
-import gandalf_explain as ge
 from analyses.benchmark.plan import BATCH, HEAD, LEARNING_RATE, SAMPLES, STAGES, TARGET
-from analyses.benchmark.tables import Table
-from gandalf_explain.evaluation.ablation import Steps
 
 # This module runs only in a process of its own.
 warnings.simplefilter("ignore")
 logging.disable(logging.WARNING)
 
 
-def fit(table: Table, epochs: int, device: str) -> Any:
+def fit(train: pd.DataFrame, validation: pd.DataFrame, epochs: int, patience: int = 0) -> Any:
+    """With `patience` it stops early and keeps its best epoch, for which it needs checkpoints."""
+    watched = "valid_loss" if patience else None
     model = TabularModel(
-        data_config=DataConfig(target=[TARGET], continuous_cols=table.columns),
+        data_config=DataConfig(target=[TARGET], continuous_cols=list(train.columns.drop(TARGET))),
         model_config=GANDALFConfig(
-            "classification" if table.is_classification else "regression",
+            "classification" if train[TARGET].dtype.kind == "i" else "regression",
             gflu_stages=STAGES,
             head_config={"layers": "-".join(map(str, HEAD))},
             learning_rate=LEARNING_RATE,
@@ -39,30 +36,19 @@ def fit(table: Table, epochs: int, device: str) -> Any:
         trainer_config=TrainerConfig(
             batch_size=BATCH,
             max_epochs=epochs,
-            accelerator=device,
+            accelerator="cpu",
             devices=1,
-            checkpoints=None,
-            early_stopping=None,
-            load_best=False,
+            checkpoints=watched,
+            early_stopping=watched,
+            early_stopping_patience=patience,
+            load_best=bool(patience),
             progress_bar="none",
             trainer_kwargs={"enable_model_summary": False, "num_sanity_val_steps": 0},
         ),
         verbose=False,
         suppress_lightning_logger=True,
     )
-    model.fit(table.train, table.validation)
-    return model
-
-
-def save(model: Any, name: str) -> None:
-    """For both sides, so that they explain the same function."""
-    ge.from_pytorch_tabular(model, "cpu").save(f"{name}.safetensors")
-    Path(f"{name}.pickle").write_bytes(pickle.dumps(model))
-
-
-def load(name: str, device: str) -> Any:
-    model = pickle.loads(Path(f"{name}.pickle").read_bytes())
-    model.model.to(device).eval()
+    model.fit(train, validation)
     return model
 
 
@@ -70,59 +56,36 @@ def predict(model: Any, rows: pd.DataFrame) -> np.ndarray:
     return model.predict(rows)[f"{TARGET}_prediction"].to_numpy()
 
 
-class _RawOutput(nn.Module):
-    """The network after its embedding layer, giving the target or the log-odds."""
+class Network(nn.Module):
+    """A fitted network after its embedding layer, giving the target or the log-odds."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._data = model.model.eval().requires_grad_(False), model.datamodule
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = self.network.compute_head(self.network.compute_backbone(x))["logits"]
         return outputs.diff(dim=1)[:, 0] if outputs.shape[1] == 2 else outputs[:, 0]
 
+    def inputs(self, rows: pd.DataFrame) -> Tensor:
+        batches = self._data.prepare_inference_dataloader(rows)
+        numbers = torch.cat([batch["continuous"] for batch in batches])
+        return self.network.embed_input({"continuous": numbers, "categorical": numbers[:, :0]})
 
-def attribution(
-    model: Any, method: str, rows: pd.DataFrame, background: pd.DataFrame, batch: int = 0
-) -> Any:
-    """The work to time, and a function that gives the completeness error of its result."""
-    network, x, b = _RawOutput(model.model), _inputs(model, rows), _inputs(model, background)
+    def attribute(self, method: str, x: Tensor, background: Tensor, batch: int) -> Tensor:
+        """Captum, fed `batch` rows at a time."""
+        sampled = method == "gradient_shap"
+        captum = GradientShap(self) if sampled else DeepLiftShap(self)
+        options = {"n_samples": SAMPLES} if sampled else {}
+        parts = (captum.attribute(part, background, **options) for part in x.split(batch))
+        return torch.cat([part.detach() for part in parts])
 
-    def attribute(part: Tensor) -> Tensor:
-        if method == "deep_lift":
-            return DeepLiftShap(network).attribute(part, b).detach()
-        return GradientShap(network).attribute(part, b, n_samples=SAMPLES).detach()
-
-    def work() -> Tensor:
-        return torch.cat([attribute(part) for part in x.split(batch or len(x))])
-
-    @torch.no_grad()
-    def error(values: Tensor) -> float:
-        change = network(x) - network(b).mean()
+    def completeness_error(self, values: Tensor, x: Tensor, background: Tensor) -> float:
+        change = self(x) - self(background).mean()
         return float((values.sum(dim=1) - change).abs().mean() / change.abs().mean())
 
-    return work, error
-
-
-@torch.no_grad()
-def _inputs(model: Any, rows: pd.DataFrame) -> Tensor:
-    network, batches = model.model, model.datamodule.prepare_inference_dataloader(rows)
-    numbers = torch.cat([batch["continuous"] for batch in batches]).to(network.device)
-    return network.embed_input({"continuous": numbers, "categorical": numbers[:, :0]})
-
-
-def ablation_area(model: Any, table: Table, rows: pd.DataFrame, ranking: pd.Series) -> float:
-    """Both curves through `predict`. The two ends that they share are predicted once."""
-    train, order = table.train[table.columns], list(ranking.sort_values(ascending=False).index)
-    draws = np.random.default_rng(0).normal(train.mean(), train.std(), (len(rows), len(order)))
-    noise = pd.DataFrame(draws, index=rows.index, columns=table.columns)
-
-    def score(removed: list[str]) -> float:
-        changed = rows.mask(np.broadcast_to(rows.columns.isin(removed), rows.shape), noise)
-        return table.score(rows, predict(model, changed))
-
-    counts = Steps(len(order)).removed
-    first, last = score([]), score(order)
-    morf = np.array([first, *(score(order[:n]) for n in counts[1:-1]), last])
-    lerf = np.array([first, *(score(order[-n:]) for n in counts[1:-1]), last])
-    return float(trapezoid(lerf - morf, counts / len(order)))
+    def without(self, x: Tensor, noise: Tensor, columns: Sequence[int]) -> np.ndarray:
+        """The outputs with these columns taken from `noise`."""
+        changed = x.clone()
+        changed[:, columns] = noise[:, columns]
+        return self(changed).numpy()

@@ -1,8 +1,10 @@
-"""How much work each measurement does, and what it gives back."""
+"""How much work each measurement does."""
 
-from dataclasses import dataclass, field
-from statistics import median
-from typing import Any
+from dataclasses import dataclass
+
+RELEASE = "10a2a53"
+# Each section is the module of that name. The number is its turns, unless `--repeats` gives others.
+SECTIONS = {"commands": 1, "peers": 3, "rates": 7, "growth": 3, "memory": 1}
 
 STAGES = 6
 HEAD = (32, 16)
@@ -11,119 +13,70 @@ LEARNING_RATE = 5e-3
 SAMPLES = 64
 SAMPLED_BACKGROUND = 1_000
 PAIRED_BACKGROUND = 32
-PEER_BATCHES = (32, 128, 512)
+PEER_BATCHES = (8, 32, 128, 512)
 MANY_MEMBERS = 8
 SYNTHETIC_COLUMNS = 50
 TARGET = "target"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 MEMORY_CAP = 4 * 10**9
-STEPS = ("training", "gradient_shap", "deep_lift", "ablation")
+
+# The file and the target of each whole command. The demo brings its own table.
+REPORTS = {
+    "Telco": ("Telco-Customer-Churn.csv", "Churn"),
+    "pol": ("pol.csv.gz", "binaryClass"),
+    "covertype": ("covertype_15120.csv.gz", "Cover_Type"),
+}
+# The smaller run of each step that grows: long enough that fixed costs do not hide the growth.
+GROWTH_ROWS = {
+    "reading": 10_000,
+    "epoch": 5_000,
+    "predict": 10_000,
+    "shapley": 25,
+    "gradient_shap": 100,
+    "deep_lift": 200,
+    "ablation": 200,
+    "effects": 200,
+}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The work on one table. Wide networks cost more a row, and so get fewer."""
+    """The equal work on one table. Wide networks cost more a row, and so get fewer."""
 
     table: str
     epochs: int
     explained_rows: int
-    ablation_rows: int
     most_rows: int = 200_000
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The first workload is the one that the targets are set on."""
+    """The matrix rate's shares are those on the first workload. No `epochs` means the default."""
 
+    commands: tuple[str, ...]
     workloads: tuple[Workload, ...]
-    repeats: int
-    effort: str
-    scaled_training_rows: int
-    scaled_explained_rows: int
+    epochs: int | None
+    forward_rows: int
+    product_size: int
+    growth_share: float
     large_rows: int
 
 
 FULL = Plan(
-    workloads=(
-        Workload("pol", epochs=30, explained_rows=2_000, ablation_rows=2_118),
-        Workload("mercedes_benz", epochs=3, explained_rows=50, ablation_rows=150),
-        Workload("synthetic", epochs=1, explained_rows=1_000, ablation_rows=2_000),
-    ),
-    repeats=5,
-    effort="default",
-    scaled_training_rows=20_000,
-    scaled_explained_rows=500,
+    commands=("demo", *REPORTS),
+    workloads=(Workload("pol", 30, 2_000), Workload("mercedes_benz", 3, 128)),
+    epochs=None,
+    forward_rows=100_000,
+    product_size=2_048,
+    growth_share=1.0,
     large_rows=1_000_000,
 )
 SMOKE = Plan(
-    workloads=(Workload("pol", epochs=1, explained_rows=20, ablation_rows=50, most_rows=1_000),),
-    repeats=1,
-    effort="quick",
-    scaled_training_rows=200,
-    scaled_explained_rows=5,
-    large_rows=2_000,
+    commands=("pol",),
+    workloads=(Workload("pol", 1, 10, most_rows=500),),
+    epochs=1,
+    forward_rows=500,
+    product_size=256,
+    growth_share=0.01,
+    large_rows=500,
 )
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The seconds of each repeat, the process's peak bytes, and the quality that the work reached.
-
-    `flop` counts the operations of the matrix products that the work needs.
-    """
-
-    repeats: tuple[float, ...]
-    peak: int
-    quality: float
-    flop: float
-
-    @property
-    def seconds(self) -> float:
-        return median(self.repeats)
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A table as it was split."""
-
-    columns: int
-    train: int
-    validation: int
-    test: int
-    metric: str
-
-
-@dataclass(frozen=True)
-class Machine:
-    """`rate` is the FLOP/s of a large float32 matrix product on `device`."""
-
-    name: str
-    device: str
-    threads: int
-    rate: float
-    versions: dict[str, str]
-
-
-@dataclass(frozen=True)
-class ReportRun:
-    """One `gandalf-explain report` from the start of its process. `results` is empty on failure."""
-
-    seconds: float
-    peak: int
-    results: dict[str, Any]
-
-
-@dataclass
-class Findings:
-    """`timings` is keyed by table, step and side: "ours", "peer" or "batched peer"."""
-
-    plan: Plan
-    machine: Machine
-    shapes: dict[str, Shape] = field(default_factory=dict)
-    timings: dict[tuple[str, str, str], Timing] = field(default_factory=dict)
-    reports: dict[str, ReportRun] = field(default_factory=dict)
-    large_report: ReportRun | None = None
-    growth: dict[str, float] = field(default_factory=dict)
-    extra_bytes: dict[tuple[str, int], int] = field(default_factory=dict)
-    heavy_in_help: tuple[str, ...] = ()
-    large_gpu_seconds: float | None = None

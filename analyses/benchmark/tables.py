@@ -1,18 +1,22 @@
-"""The benchmark's tables, prepared once as Parquet files in the working folder."""
+"""The benchmark's tables, and this toolkit's models of them."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from pyarrow import csv
 from sklearn.metrics import accuracy_score, r2_score
 
 import gandalf_explain as ge
-from analyses.benchmark.plan import SYNTHETIC_COLUMNS, TARGET, Shape, Workload
-
-_PARTS = ("train", "validation", "test")
+from analyses.benchmark import plan
+from analyses.benchmark.plan import TARGET, Workload
+from analyses.benchmark.run import Work
+from gandalf_explain.gandalf.base import labelled_rows
+from gandalf_explain.gandalf.fitting import Folds, prepare
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,23 @@ class Table:
     test: pd.DataFrame
 
     @classmethod
-    def load(cls, name: str) -> "Table":
-        return cls(*(pd.read_parquet(f"{name}.{part}.parquet") for part in _PARTS))
+    def load(cls, work: Workload, folder: Path | None) -> "Table":
+        public = ge.load_public(work.table, folder)
+        whole = public.X.assign(**{TARGET: public.y})
+        return cls.split(whole.sample(frac=1, random_state=0).head(work.most_rows))
+
+    @classmethod
+    def split(cls, whole: pd.DataFrame) -> "Table":
+        """70/9/21, as the Tabular Benchmark does. Every column becomes one numeric input."""
+        numbers = whole.apply(_as_numbers)
+        first, second = int(0.7 * len(whole)), int(0.79 * len(whole))
+        numbers = numbers.loc[:, numbers.head(first).nunique() > 1]
+        if numbers[TARGET].nunique() == 2:
+            numbers[TARGET] = pd.factorize(numbers[TARGET], sort=True)[0]
+        else:
+            known = numbers[TARGET].head(first)
+            numbers[TARGET] = (numbers[TARGET] - known.mean()) / known.std()
+        return cls(numbers.iloc[:first], numbers.iloc[first:second], numbers.iloc[second:])
 
     @property
     def columns(self) -> list[str]:
@@ -38,51 +57,65 @@ class Table:
     def head(self, rows: int) -> "Table":
         return Table(self.train.head(rows), self.validation.head(rows), self.test.head(rows))
 
-    def score(self, rows: pd.DataFrame, predicted: np.ndarray) -> float:
+    def score(self, predicted: np.ndarray) -> float:
         metric = accuracy_score if self.is_classification else r2_score
-        return float(metric(rows[TARGET], predicted))
+        return float(metric(self.test[TARGET], predicted))
 
-    def ranking(self) -> pd.Series:
-        """An order of removal that depends on neither model."""
-        return self.train[self.columns].corrwith(self.train[TARGET]).abs().fillna(0)
+    def fit(self, validation: Any = None, **settings: Any) -> Any:
+        """GANDALF on the training rows, with its defaults but for `settings`."""
+        kind = ge.GandalfClassifier if self.is_classification else ge.GandalfRegressor
+        kinds = dict.fromkeys(self.columns, "numeric")
+        model = kind(columns=kinds, device="cpu", random_state=0, verbose=False, **settings)
+        return model.fit(self.train[self.columns], self.train[TARGET], validation=validation)
+
+    def fit_as_the_peer(self, epochs: int, members: int = 1) -> Any:
+        """The network that pytorch_tabular builds, for as many steps."""
+        return self.fit(
+            (self.validation, self.validation[TARGET]),
+            masking="gates",
+            n_stages=plan.STAGES,
+            n_members=members,
+            hidden_width=len(self.columns),
+            head=plan.HEAD,
+            batch_size=plan.BATCH,
+            max_epochs=epochs,
+            patience=epochs + 1,
+            learning_rate=plan.LEARNING_RATE,
+        )
 
 
-def prepare(workload: Workload, folder: Path | None) -> Shape:
-    """Split 70/9/21, as the Tabular Benchmark does. Every column becomes one numeric input."""
-    whole = _whole(workload, folder).sample(frac=1, random_state=0).head(workload.most_rows)
-    whole.to_parquet(f"{workload.table}.parquet", index=False)
-    numbers = whole.apply(_as_numbers)
-    first, second = int(0.7 * len(whole)), int(0.79 * len(whole))
-    numbers = numbers.loc[:, numbers.head(first).nunique() > 1]
-    if is_classification := numbers[TARGET].nunique() == 2:
-        numbers[TARGET] = pd.factorize(numbers[TARGET], sort=True)[0]
-    else:
-        known = numbers[TARGET].head(first)
-        numbers[TARGET] = (numbers[TARGET] - known.mean()) / known.std()
-    parts = numbers.iloc[:first], numbers.iloc[first:second], numbers.iloc[second:]
-    for name, part in zip(_PARTS, parts, strict=True):
-        part.to_parquet(f"{workload.table}.{name}.parquet", index=False)
-    train, validation, test = map(len, parts)
-    metric = "accuracy" if is_classification else "R²"
-    return Shape(numbers.shape[1] - 1, train, validation, test, metric)
+def first_epoch(model: Any, rows: pd.DataFrame) -> tuple[Work, int]:
+    """An epoch as a new fit of `model` to `rows` would run it, and the rows that a member sees."""
+    codebook, target = model.predictor_.codebook, model.predictor_.target
+    labelled = labelled_rows(codebook, target, rows, rows[TARGET])
+    _, job = prepare(codebook, target, labelled, None, model, 0)
+    trainer, _ = job.trainer(range(len(job.seeds)), torch.device("cpu"))
+    assert isinstance(job.validation, Folds)
+    return lambda: trainer.run_epoch(0), job.validation.split([0])[0].numel()
+
+
+def attribute(model: Any, method: str, rows: pd.DataFrame, training: pd.DataFrame) -> Any:
+    if method == "deep_lift":
+        return ge.deep_lift(model, rows, background_of(method, training))
+    background = background_of(method, training)
+    return ge.gradient_shap(model, rows, background, n_samples=plan.SAMPLES, random_state=0)
+
+
+def background_of(method: str, training: pd.DataFrame) -> pd.DataFrame:
+    paired = method == "deep_lift"
+    return training.head(plan.PAIRED_BACKGROUND if paired else plan.SAMPLED_BACKGROUND)
 
 
 def synthetic(rows: int) -> pd.DataFrame:
+    noise = plan.SYNTHETIC_COLUMNS - 5
     X, y, _ = ge.make_synthetic(
-        "quadratic", n_informative=5, n_noise=SYNTHETIC_COLUMNS - 5, n_rows=rows, random_state=0
+        "quadratic", n_informative=5, n_noise=noise, n_rows=rows, random_state=0
     )
     return X.assign(**{TARGET: y})
 
 
 def write_synthetic_csv(rows: int, path: str) -> None:
     csv.write_csv(pa.Table.from_pandas(synthetic(rows).round(4), preserve_index=False), path)
-
-
-def _whole(workload: Workload, folder: Path | None) -> pd.DataFrame:
-    if workload.table == "synthetic":
-        return synthetic(workload.most_rows)
-    public = ge.load_public(workload.table, folder)
-    return public.X.assign(**{TARGET: public.y})
 
 
 def _as_numbers(cells: pd.Series) -> pd.Series:

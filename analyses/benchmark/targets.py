@@ -1,29 +1,36 @@
-"""The project's speed targets, held against what was measured."""
+"""The project's speed targets, held against the saved figures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from analyses.benchmark import plan
-from analyses.benchmark.plan import Findings
+from analyses.benchmark.run import Figures, Measurement
 
 LABELS = {
     "training": "Training",
-    "members": f"Training, {plan.MANY_MEMBERS} members",
+    "reading": "Reading a CSV file",
+    "epoch": "A training epoch",
+    "predict": "`predict`",
+    "shapley": "Shapley values",
     "gradient_shap": "GradientSHAP",
     "deep_lift": "DeepLIFT",
-    "ablation": "MoRF and LeRF",
+    "ablation": "Removal curves",
+    "effects": "Effects",
 }
-# The target, and the long-term goal.
-_SPEED_UPS = {
-    "training": (5, 15),
-    "members": (8, 15),
-    "gradient_shap": (5, 10),
-    "deep_lift": (5, 10),
-    "ablation": (15, None),
+PASSES = {"gates": "Forward pass, `gates`", "all": "Forward pass, default model"}
+LIBRARIES = ("PyTorch", "NumPy")
+
+_MAX_SHARES_OF_RELEASE = {"demo": 0.6, "Telco": 0.7, "pol": 0.9, "covertype": 0.9}
+_MIN_SPEED_UPS = {
+    "pol": {"training": 8, "gradient_shap": 8, "deep_lift": 15},
+    "mercedes_benz": {"training": 2, "gradient_shap": 2, "deep_lift": 2},
 }
-_MAX_EXTRA_BYTES = 256 * 10**6
+_MIN_SHARE_OF_RATE = 0.6
 _MAX_GROWTH = 11
-_MAX_GPU_REPORT_SECONDS, _MAX_GPU_ATTRIBUTION_SECONDS = 10, 5
+_MAX_EXTRA_BYTES = 256 * 10**6
+
+Judge = Callable[[Measurement], tuple[str, bool]]
 
 
 @dataclass(frozen=True)
@@ -31,83 +38,72 @@ class Outcome:
     """`met` is None when nothing was measured."""
 
     target: str
-    measured: str
-    met: bool | None
+    measured: str = ""
+    met: bool | None = None
+    turns: int = 0
 
 
-def peer_seconds(found: Findings, table: str, step: str) -> float:
-    """The peer trains one network at a time."""
-    if step == "members":
-        return plan.MANY_MEMBERS * found.timings[table, "training", "peer"].seconds
-    return found.timings[table, step, "peer"].seconds
+def outcomes(figures: Figures) -> Iterator[Outcome]:
+    for target, name, judge in _targets():
+        found = figures.measurements.get(name)
+        yield Outcome(target, *judge(found), found.turns) if found else Outcome(target)
 
 
-def speed_up(found: Findings, table: str, step: str) -> float:
-    return peer_seconds(found, table, step) / found.timings[table, step, "ours"].seconds
+def rate(found: Measurement, side: str) -> float:
+    """Operations a second."""
+    return found.facts["flop"][side] / found.median(side)
+
+
+def share_of_rate(found: Measurement, side: str) -> float:
+    return rate(found, side) / max(rate(found, library) for library in LIBRARIES)
 
 
 def megabytes(count: int) -> str:
     return f"{count / 10**6:,.0f} MB"
 
 
-def outcomes(found: Findings) -> list[Outcome]:
-    return [*_speed(found), *_quality(found), *_limits(found), *_gpu(found)]
+def _targets() -> Iterator[tuple[str, str, Judge]]:
+    """Each target's words, the measurement that decides it, and how."""
+    for name, most in _MAX_SHARES_OF_RELEASE.items():
+        what = f"The report on {name}" if name in plan.REPORTS else "The demo"
+        words = f"{what}: at most {most} of release 0.1.0's time"
+        yield words, f"commands/{name}", partial(_at_most, most, "ours", "release")
+    for table, speed_ups in _MIN_SPEED_UPS.items():
+        for step, least in speed_ups.items():
+            words = f"{LABELS[step]} on {table}: {least}× as fast as the peer"
+            yield words, f"peers/{table}/{step}", partial(_faster, least)
+    for side, label in PASSES.items():
+        words = f"{label}: {_MIN_SHARE_OF_RATE:.0%} of the matrix-product rate"
+        yield words, "rates/pol", partial(_near_the_rate, side)
+    for step in plan.GROWTH_ROWS:
+        words = f"{LABELS[step]}: ten times the rows in {_MAX_GROWTH} times the time"
+        yield words, f"growth/{step}", partial(_at_most, _MAX_GROWTH, "large", "small")
+    yield f"A large `--quick` report: under {plan.MEMORY_CAP / 10**9:.0f} GB", "memory/quick", _fits
+    for method in ("gradient_shap", "deep_lift"):
+        words = f"{LABELS[method]}: {megabytes(_MAX_EXTRA_BYTES)} beyond its input and output"
+        yield words, f"memory/{method}", _needs_little
 
 
-def _speed(found: Findings) -> Iterator[Outcome]:
-    table = found.plan.workloads[0].table
-    for step, (target, goal) in _SPEED_UPS.items():
-        ratio = speed_up(found, table, step)
-        yield Outcome(f"{LABELS[step]}: {target}× as fast", f"{ratio:.1f}×", ratio >= target)
-        if goal:
-            yield Outcome(f"{LABELS[step]}, long term: {goal}×", f"{ratio:.1f}×", ratio >= goal)
+def _at_most(most: float, side: str, other: str, found: Measurement) -> tuple[str, bool]:
+    ratio = found.ratio(side, other)
+    return f"{ratio:.2f}", ratio <= most
 
 
-def _quality(found: Findings) -> Iterator[Outcome]:
-    table = found.plan.workloads[0].table
-    for step in ("training", "gradient_shap", "deep_lift"):
-        ours, peer = (found.timings[table, step, side].quality for side in ("ours", "peer"))
-        if step == "training":
-            yield Outcome("No lower a score", f"{ours:.3f} against {peer:.3f}", ours >= peer)
-        else:
-            name = f"{LABELS[step]}: no larger a completeness error"
-            yield Outcome(name, f"{ours:.1%} against {peer:.1%}", ours <= peer)
+def _faster(least: float, found: Measurement) -> tuple[str, bool]:
+    ratio = found.ratio("peer", "ours")
+    return f"{ratio:.2f}×", ratio >= least
 
 
-def _limits(found: Findings) -> Iterator[Outcome]:
-    most = max(found.extra_bytes.values())
-    name = f"Attribution needs at most {megabytes(_MAX_EXTRA_BYTES)} beyond input and output"
-    yield Outcome(name, megabytes(most), most <= _MAX_EXTRA_BYTES)
-    for step, growth in found.growth.items():
-        name = f"{LABELS[step]}: ten times the rows take at most {_MAX_GROWTH} times as long"
-        yield Outcome(name, f"{growth:.1f} times", growth <= _MAX_GROWTH)
-    if run := found.large_report:
-        name = (
-            f"A `--quick` report on {found.plan.large_rows:,} × {plan.SYNTHETIC_COLUMNS} runs "
-            f"under a {plan.MEMORY_CAP / 10**9:.0f} GB cap"
-        )
-        measured = f"{megabytes(run.peak)} resident" if run.results else "it failed"
-        yield Outcome(name, measured, bool(run.results))
-    heavy = " and ".join(found.heavy_in_help)
-    yield Outcome("`--help` imports neither torch nor pandas", heavy or "neither", not heavy)
+def _near_the_rate(side: str, found: Measurement) -> tuple[str, bool]:
+    share = share_of_rate(found, side)
+    return f"{share:.1%}", share >= _MIN_SHARE_OF_RATE
 
 
-def _gpu(found: Findings) -> Iterator[Outcome]:
-    table = found.plan.workloads[0].table
-    results = found.reports[table].results if found.machine.device == "cuda" else {}
-    aims = {
-        f"the report on {table} computes": (
-            _MAX_GPU_REPORT_SECONDS,
-            results["run"]["seconds"] if results else None,
-        ),
-        f"GradientSHAP for {found.plan.large_rows:,} rows": (
-            _MAX_GPU_ATTRIBUTION_SECONDS,
-            found.large_gpu_seconds,
-        ),
-    }
-    for what, (most, seconds) in aims.items():
-        name = f"On an H100, {what} in {most} s"
-        if seconds is None:
-            yield Outcome(name, "", None)
-        else:
-            yield Outcome(name, f"{seconds:.1f} s on {found.machine.name}", seconds <= most)
+def _fits(found: Measurement) -> tuple[str, bool]:
+    if not found.facts["finished"]:
+        return "it failed", False
+    return megabytes(found.facts["bytes"]), found.facts["bytes"] < plan.MEMORY_CAP
+
+
+def _needs_little(found: Measurement) -> tuple[str, bool]:
+    return megabytes(found.facts["bytes"]), found.facts["bytes"] <= _MAX_EXTRA_BYTES

@@ -1,80 +1,129 @@
-"""The benchmark's arithmetic and its page. The peer's side needs `make bench`'s environment."""
-
-from dataclasses import replace
+"""The benchmark's arithmetic and its page. The peers' side needs `make bench`'s environment."""
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from analyses.benchmark import page, plan, targets
-from analyses.benchmark.plan import Findings, Machine, ReportRun, Shape, Timing, Workload
+from analyses.benchmark import page, plan, rates, run, tables, targets
+from analyses.benchmark.run import Figures, Measurement, Run, in_turns
+from analyses.benchmark.tables import Table
 from gandalf_explain import GandalfNetwork
 
-timing = pytest.importorskip("analyses.benchmark.timing", reason="needs a Unix")
+growth = pytest.importorskip("analyses.benchmark.growth", reason="needs a Unix")
 
-RESULTS = {
-    "data": {"rows": 100},
+REPORT = {
     "scores": {"metric": "r2", "gandalf": 0.9, "xgboost": 0.8},
-    "run": {"seconds": 12.0},
+    "explained_rows": 100,
+    "figures": 12,
+    "steps": {"Training": 5.0},
 }
+PEER = {"tried": {"32": 7.0, "128": 6.0}, "quality": {"ours": 0.1, "members": 0.3, "peer": 0.2}}
+PEER |= {"metric": "accuracy", "columns": 26, "rows": 700, "epochs": 30}
+FLOP = {"PyTorch": 1e10, "NumPy": 1e10, "gates": 1.3e10, "all": 1.1e10, "epoch": 5e9}
 
 
 @pytest.fixture
-def found():
-    """Everything is six times as fast as the peer, and 8 members take four times as long as one."""
-    ours, peer = Timing((1.0, 9.0, 0.5), 10**8, 0.1, 5e9), Timing((6.0,), 10**9, 0.2, 5e9)
-    timings = {("pol", step, "ours"): ours for step in plan.STEPS}
-    timings |= {("pol", step, "peer"): peer for step in plan.STEPS}
-    timings["pol", "members", "ours"] = replace(ours, repeats=(4.0,))
-    timings["pol", "deep_lift", "batched peer"] = replace(peer, repeats=(3.0,))
-    return Findings(
-        plan.SMOKE,
-        Machine("a processor", "cpu", 2, 1e10, {"torch": "2"}),
-        {"pol": Shape(26, 700, 90, 210, "accuracy")},
-        timings,
-        {"pol": ReportRun(20.0, 10**9, RESULTS)},
-        ReportRun(3.0, 10**9, {}),
-        {"training": 11.5, "deep_lift": 9.0},
-        {("deep_lift", 10): 10**7, ("deep_lift", 100): 3 * 10**8},
-    )
+def figures(tmp_path):
+    """Reports take 0.8 of the release's time, and every step a ninth of the peer's."""
+    steps = {"ours": [1.0, 9.0, 0.5], "peer": [9.0] * 3}
+    reports = dict.fromkeys(("ours", "release"), REPORT)
+    found = {
+        "commands/Telco": Measurement({"ours": [8.0], "release": [10.0]}, reports),
+        "commands/pol": Measurement(
+            {"ours": [8.0], "release": [10.0], "glued": [20.0]}, reports | {"glued": REPORT}
+        ),
+        "peers/pol/training": Measurement(steps | {"members": [4.0] * 3}, PEER),
+        "peers/pol/deep_lift": Measurement(steps, PEER),
+        "rates/pol": Measurement(
+            {side: [0.5 if side == "NumPy" else 1.0] for side in FLOP},
+            {"flop": FLOP, "members": {"all": 7}, "rows": 10, "size": 8},
+        ),
+        "growth/epoch": Measurement({"small": [2.0], "large": [23.0]}, {"rows": 10}),
+        "growth/deep_lift": Measurement({"small": [2.0], "large": [18.0]}, {"rows": 10}),
+        "memory/quick": Measurement({"ours": [3.0]}, {"rows": 9, "bytes": 1, "finished": False}),
+        "memory/deep_lift": Measurement({"ours": [3.0]}, {"rows": 9, "bytes": 3 * 10**8}),
+    }
+    Figures({"name": "a processor", "threads": 2, "versions": {}}, found).save(tmp_path / "f.json")
+    return Figures.load(tmp_path / "f.json")
 
 
-def test_targets_are_met_or_missed_by_the_numbers(found):
-    outcomes = {each.target: (each.measured, each.met) for each in targets.outcomes(found)}
-    assert outcomes["Training: 5× as fast"] == ("6.0×", True)
-    assert outcomes["Training, 8 members: 8× as fast"] == ("12.0×", True)
-    assert outcomes["MoRF and LeRF: 15× as fast"] == ("6.0×", False)
-    assert outcomes["No lower a score"] == ("0.100 against 0.200", False)
-    assert outcomes["DeepLIFT: no larger a completeness error"][1] is True
-    missed = {measured for measured, met in outcomes.values() if met is False}
-    assert {"300 MB", "11.5 times", "it failed"} <= missed
-    assert "9.0 times" not in missed
+def test_targets_are_met_or_missed_by_the_numbers(figures):
+    outcomes = {each.target: (each.measured, each.met) for each in targets.outcomes(figures)}
+    assert {target: found for target, found in outcomes.items() if found[1] is not None} == {
+        "The report on Telco: at most 0.7 of release 0.1.0's time": ("0.80", False),
+        "The report on pol: at most 0.9 of release 0.1.0's time": ("0.80", True),
+        "Training on pol: 8× as fast as the peer": ("9.00×", True),
+        "DeepLIFT on pol: 15× as fast as the peer": ("9.00×", False),
+        "Forward pass, `gates`: 60% of the matrix-product rate": ("65.0%", True),
+        "Forward pass, default model: 60% of the matrix-product rate": ("55.0%", False),
+        "A training epoch: ten times the rows in 11 times the time": ("11.50", False),
+        "DeepLIFT: ten times the rows in 11 times the time": ("9.00", True),
+        "A large `--quick` report: under 4 GB": ("it failed", False),
+        "DeepLIFT: 256 MB beyond its input and output": ("300 MB", False),
+    }
 
 
-def test_the_page_gives_medians_and_claims_no_gpu(found):
-    text = page.markdown(found)
-    assert "| Training | 1 (0.5 to 9) | 6 (6 to 6) | 6.0× | 100 MB / 1,000 MB | 50% / 8% |" in text
-    assert "| DeepLIFT | 3 (3 to 3) | 3.0× |" in text
-    assert text.count("| not measured |") == 2
-    on_gpu = replace(found, machine=replace(found.machine, device="cuda"), large_gpu_seconds=4.0)
-    assert [each.met for each in targets.outcomes(on_gpu)[-2:]] == [False, True]
+def test_the_page_gives_medians_and_turns_and_claims_no_gpu(figures):
+    text = page.markdown(figures)
+    assert "| 1 (0.5 to 9) | 9 (9 to 9) | 9.0× | 3 | batch: 128 | error 10.0% / 20.0% |" in text
+    assert "| 4 (4 to 4) | 72 | 18.0× | 3 | threads: 128 | accuracy 0.300 / 0.200 |" in text
+    assert "| The script | 20 | 2.50 | r2 0.900 / 0.800 |" in text
+    assert "| Outside these steps | 3.0 | 3.0 |" in text
+    assert "| The demo: at most 0.6 of release 0.1.0's time |  | not measured |  |" in text
+    assert "on the CPU alone" in text
 
 
-def test_the_operation_count_is_pytorchs():
-    network = GandalfNetwork(10, n_stages=plan.STAGES, head=plan.HEAD, random_state=0)
+def test_sides_take_turns_and_a_run_goes_on_where_it_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "PAUSE_SECONDS", 0)
+    order = []
+
+    def work(turns):
+        return in_turns({side: lambda side=side: order.append(side) for side in "ab"}, turns)[0]
+
+    for turns in (2, 2, 3):
+        asked = Run("peers", plan.SMOKE, turns, None, tmp_path / "f.json", "abc")
+        asked.measure("broken", lambda _: 1 / 0)
+        asked.measure("sound", work)
+        assert (asked.saved("sound").turns, asked.failed) == (turns, ["peers/broken"])
+    assert "".join(order) == "abba" + "ab"
+
+
+@pytest.mark.parametrize(
+    ("masking", "width", "needless"),
+    [
+        # Copying x to the state, and the first gates' second product with it.
+        ("gates", 10, 10 * 10 + 20 * 10),
+        ("gates", 4, 8 * 4),
+        # Making a state of zeros, three products with it, and the first reset gate.
+        ("all", 4, 4 * 10 + 3 * 4 * 4 + 4 * 10),
+    ],
+)
+def test_the_operation_count_is_pytorchs_less_what_is_needless(masking, width, needless):
+    network = GandalfNetwork(10, n_members=2, masking=masking, hidden_width=width, random_state=0)
     with FlopCounterMode(display=False) as counter:
         network(torch.zeros(3, 10))
-    copying_x_to_the_state = 2 * 10 * 10
-    assert counter.get_total_flops() == 3 * (timing.forward_flop(10) + copying_x_to_the_state)
+    every_input = rates.forward_flop(network, skip_masked=False)
+    assert counter.get_total_flops() == 3 * (every_input + 2 * 2 * needless)
+
+    scores = network.gflu.masks.scores.data.zero_()
+    assert rates.forward_flop(network) == every_input
+    scores[0, 1, :3] = -99.0
+    gates = 2 if masking == "gates" else 3
+    assert rates.forward_flop(network) == every_input - 2 * 3 * gates * width
 
 
 def test_this_toolkits_side_runs(tmp_path, monkeypatch):
-    from analyses.benchmark import ours, tables
-
     monkeypatch.chdir(tmp_path)
-    work = Workload("synthetic", epochs=1, explained_rows=5, ablation_rows=10, most_rows=200)
-    assert tables.prepare(work, None) == Shape(50, 140, 18, 42, "R²")
-    assert len(timing.time_training("ours", work, 2, "cpu").repeats) == 2
-    ours.save(ours.fit(tables.Table.load("synthetic"), 1, "cpu"), "synthetic")
-    assert timing.time_attribution("ours", work, 1, "cpu", "deep_lift").quality < 1e-3
-    assert timing.time_ablation("ours", work, 1, "cpu").flop == 10 * 80 * timing.forward_flop(50)
+    table = Table.split(tables.synthetic(200))
+    assert [len(part) for part in vars(table).values()] == [140, 18, 42]
+    equal = table.fit_as_the_peer(1)
+    gflu = equal.network_.gflu
+    assert (gflu.masking, gflu.n_members, gflu.hidden_width) == ("gates", 1, 50)
+    assert tables.attribute(equal, "deep_lift", table.test, table.train).completeness_error() < 1e-3
+
+    model = table.fit(n_members=1, n_stages=1, max_epochs=1)
+    assert tables.first_epoch(model, table.train)[1] == 140 - round(0.15 * 140)
+    results = {step: growth.work_of(step, model, 20)() for step in plan.GROWTH_ROWS}
+    assert (
+        len(results["reading"]) == len(results["predict"]) == len(results["shapley"].values) == 20
+    )
