@@ -19,7 +19,7 @@ from analyses.benchmark.tables import Table
 # So many small runs in a row meet nearly as much of the machine's noise as the large one.
 _SMALL_RUNS = 5
 _FITTED_ROWS, _FITTED_EPOCHS = 5_000, 3
-_SHAPLEY_BACKGROUND = 8
+_SHAPLEY_BACKGROUND, _EFFECTS = 8, 5
 
 
 def measure(run: Run) -> None:
@@ -62,7 +62,7 @@ def work_of(step: str, model: Any, count: int) -> Work:
         "ablation": lambda: ge.ablation_curves(
             model, X, rows[TARGET], ranking, background=training, n_random=0, random_state=0
         ),
-        "effects": lambda: ge.effects(model, X),
+        "effects": lambda: ge.effects(model, X, list(X.columns[:_EFFECTS])),
     }
     return works[step]
 

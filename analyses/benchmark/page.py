@@ -68,8 +68,8 @@ curves, the activations and the optimiser take time and count for nothing."""
 
 _GROWTH = f"""\
 The default model on {plan.SYNTHETIC_COLUMNS} synthetic columns, through the public functions. A \
-turn sets one large run against the mean of five small ones. A ratio well under ten shows a fixed \
-cost in the small run, or a step that samples its rows."""
+turn sets one large run against the mean of five small ones. No step samples its rows at these \
+sizes, so a ratio well under ten shows a fixed cost."""
 
 _MEMORY = f"""\
 The report reads a CSV file and runs on two threads, with each process's address space capped at \
@@ -172,12 +172,13 @@ def _steps(columns: dict[str, tuple[Measurement, str]]) -> str:
 def _peers(found: Found) -> Iterator[str]:
     yield _PEERS
     names = ["Table", "Step", "Work", "Seconds", "Peer's seconds", "Speed-up", "Turns"]
-    rows = (row for name, each in found.items() for row in _beside_peer(*name.split("/"), each))
+    rows = (row for name, each in found.items() for row in _beside_peer(name, each))
     yield markdown_table([*names, "Peer's best", "Quality"], rows)
     yield _PEERS_METHOD
 
 
-def _beside_peer(table: str, step: str, found: Measurement) -> Iterator[list[object]]:
+def _beside_peer(name: str, found: Measurement) -> Iterator[list[object]]:
+    table, step = name.split("/")
     facts, quality = found.facts, found.facts["quality"]
     best, work = min(facts["tried"], key=facts["tried"].get), f"{facts['rows']:,} rows"
     if step == "training":

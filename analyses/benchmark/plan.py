@@ -30,12 +30,12 @@ REPORTS = {
 GROWTH_ROWS = {
     "reading": 10_000,
     "epoch": 5_000,
-    "predict": 10_000,
-    "shapley": 25,
+    "predict": 3_000,
+    "shapley": 20,
     "gradient_shap": 100,
     "deep_lift": 200,
     "ablation": 200,
-    "effects": 200,
+    "effects": 500,
 }
 
 
