@@ -25,7 +25,7 @@ def select_to_files(
         print(f"Curves: {out}")
     if figure:
         from gandalf_explain.plots import selection_curves
-        from gandalf_explain.plots.sheet import render
+        from gandalf_explain.plots.picture import render
 
         picture = render(selection_curves, selection)
         with atomic.replacing(figure, overwrite) as place:

@@ -13,7 +13,17 @@ from matplotlib.figure import Figure
 from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.plots.axes import area_key, line_key, number_axis
 from gandalf_explain.plots.sheet import Panels, Sheet
-from gandalf_explain.plots.style import BLUE, CRIMSON, GREY, MUTED, Pen, pens_of, themed
+from gandalf_explain.plots.style import (
+    BLUE,
+    CRIMSON,
+    GREY,
+    MUTED,
+    Pen,
+    is_users,
+    pens_of,
+    scaled,
+    themed,
+)
 from gandalf_explain.plots.text import left_out, number, short_names, shorten
 from gandalf_explain.results.faithfulness import AblationCurves, NdcgTable
 from gandalf_explain.results.labels import (
@@ -197,4 +207,6 @@ def _ablation_panel(ax: Axes, runs: list[AblationCurves], *, named_removal: bool
         details.insert(0, curves.removal)
     if model_of(curves.ranking) != curves.model:
         details.insert(0, f"on {shorten(model_label(curves.model), 14)}")
-    ax.set_title(f"{shorten(ranking_label(curves.ranking), 24)}\n{', '.join(details)}")
+    title = f"{shorten(ranking_label(curves.ranking), 24)}\n{', '.join(details)}"
+    # Three such titles stand side by side, and the longest would touch at the usual size.
+    ax.set_title(title, None if is_users("axes.titlesize") else {"fontsize": scaled(8.5)})

@@ -1,8 +1,9 @@
 """How well the models predict held-out rows."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -33,6 +34,7 @@ from gandalf_explain.results.scores import ClassDiagnostics, Scores
 _REFERENCE = Pen(MUTED, "none", ":")
 _MAX_CONFUSED_CLASSES = 20
 _MAX_COUNTS_WRITTEN = 8
+_DARK_SHARE = 0.35
 
 
 @themed
@@ -128,7 +130,6 @@ def confusion_matrix(scores: Scores, ax: Panels = None) -> Figure:
     for panel, model in zip(sheet.axes, models, strict=True):
         own = confusion[confusion["model"] == model]
         _draw_counts(panel, own.pivot(index="actual", columns="predicted", values="rows"), classes)
-    # Labels come last: seaborn draws the whole figure for each heatmap, which is quick while bare.
     centres, size = np.arange(len(labels)) + 0.5, scaled(min(9, 130 / len(labels)))
     slant = SLANTED if slanted else {}
     for panel, model in zip(sheet.axes, models, strict=True):
@@ -263,19 +264,13 @@ def _with_score(scores: Scores, model: str, metric: str | None) -> str:
 def _draw_counts(ax: Axes, counts: pd.DataFrame, classes: dict[str, str]) -> None:
     whole = counts.reindex(index=list(classes)).fillna(0)
     cells = whole.reindex(columns=list(classes)).fillna(0).to_numpy()
-    written = np.array([[number(n) if n else "" for n in row] for row in cells])
-    sns.heatmap(
-        cells / np.maximum(whole.sum(axis=1).to_numpy(), 1)[:, None],
-        ax=ax,
-        cmap=BLUES,
-        vmin=0,
-        vmax=1,
-        cbar=False,
-        linewidths=0.8,
-        xticklabels=False,
-        yticklabels=False,
-        annot=written if len(cells) <= _MAX_COUNTS_WRITTEN else False,
-        fmt="",
-        annot_kws={"size": scaled(10 if len(cells) < 5 else 8), "in_layout": False},
-        rasterized=len(cells) > _MAX_COUNTS_WRITTEN,
-    )
+    shares = cells / np.maximum(whole.sum(axis=1).to_numpy(), 1)[:, None]
+    many = len(cells) > _MAX_COUNTS_WRITTEN
+    ax.pcolormesh(shares, cmap=BLUES, vmin=0, vmax=1, lw=0.8, edgecolor="white", rasterized=many)
+    ax.set(xlim=(0, len(cells)), ylim=(len(cells), 0), xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
+    look: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
+    look["size"] = scaled(10 if len(cells) < 5 else 8)
+    for (row, column), count in np.ndenumerate([] if many else cells):
+        colour = "white" if shares[row, column] > _DARK_SHARE else ".15"
+        ax.text(column + 0.5, row + 0.5, number(count) if count else "", color=colour, **look)

@@ -1,28 +1,21 @@
-"""What surrounds a figure's data (panels, title, legend and footnote), and the figure as a file."""
+"""What surrounds a figure's data: panels, title, legend and footnote."""
 
-import io
 import math
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-import seaborn as sns
-from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
-from matplotlib.transforms import Bbox, ScaledTranslation
+from matplotlib.transforms import ScaledTranslation
 
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.plots import fitting
@@ -50,19 +43,6 @@ _NOTE_SHARE = 0.12
 _LEFT_OUT = re.compile("Shown:|Not shown:|†")
 
 offscreen: ContextVar[bool] = ContextVar("offscreen", default=False)
-DPI = 150
-_CSS_PIXELS_PER_INCH = 96
-_SVG_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "gandalf-explain"}
-_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-_ROOT_STYLE = "font-family: Arial, 'Liberation Sans', Helvetica, sans-serif; stroke-linejoin: round"
-# Each pattern starts at a tag, and a name's "<" is escaped, so none can match inside a name.
-_SLIMMING = (
-    (r"(?s)\A.*?<svg ", f'<svg style="{_ROOT_STYLE}" '),
-    (r"(?s)<style .*?</style>", ""),
-    (r'<g id="[^"]*"', "<g"),
-    (r'(<text [^>]*?)font-family: [^;"]*', r"\1white-space: pre"),
-    (r"\n *", "\n"),
-)
 
 
 class Sheet:
@@ -89,7 +69,7 @@ class Sheet:
         self.figure = root_figure(self.axes[0])
         if not any(is_users(f"axes.spines.{side}") for side in ("left", "right", "top")):
             for panel in self.axes:
-                sns.despine(ax=panel, left=True)
+                panel.spines[["left", "right", "top"]].set_visible(False)
 
     @property
     def ax(self) -> Axes:
@@ -241,69 +221,3 @@ def _keys_per_row(labels: list[str], room: int) -> int:
         if sum(part.max() for part in np.array_split(widths, even)) <= room:
             return even
     return 1
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A drawn figure. `width` and `height` are in CSS pixels; `png` is empty when not asked for.
-
-    The SVG keeps its text as text, so the reader's own fonts supply every alphabet.
-    """
-
-    svg: str
-    png: bytes
-    width: int
-    height: int
-
-
-def render(
-    plot: Callable[..., Axes | Figure], /, *args: Any, png: bool = True, **kwargs: Any
-) -> Picture:
-    """Call `plot(*args, **kwargs)` away from pyplot, so that nothing shows or needs closing."""
-    with _isolated():
-        figure = root_figure(plot(*args, **kwargs))
-        figure.set_dpi(DPI)
-        canvas = FigureCanvasAgg(figure)
-        _lay_out_once(figure)
-        width, height = (round(side) for side in figure.get_size_inches() * _CSS_PIXELS_PER_INCH)
-        pixels = _png(canvas) if png else b""
-        return Picture(_svg(figure), pixels, width, height)
-
-
-@contextmanager
-def _isolated() -> Iterator[None]:
-    token = offscreen.set(True)
-    try:
-        with style.context(["default", _SVG_SETTINGS]), warnings.catch_warnings():
-            # A letter that no installed font has is a box in the PNG, but whole in the SVG.
-            warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does")
-            warnings.filterwarnings("ignore", "No installed font")
-            yield
-    finally:
-        offscreen.reset(token)
-
-
-def _lay_out_once(figure: Figure) -> None:
-    """`savefig` would lay the figure out again, and draw it twice, for each format."""
-    if engine := figure.get_layout_engine():
-        engine.execute(figure)
-    figure.set_layout_engine("none")
-    # The solver's last digits vary from run to run, and an SVG's ids are hashes of them.
-    for ax in figure.axes:
-        ax.set_position(Bbox(ax.get_position(original=True).get_points().round(6)))
-
-
-def _png(canvas: FigureCanvasAgg) -> bytes:
-    file = io.BytesIO()
-    canvas.print_png(file, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
-    return file.getvalue()
-
-
-def _svg(figure: Figure) -> str:
-    """The SVG without what would clash when several stand in one page, and with one font list."""
-    file = io.StringIO()
-    FigureCanvasSVG(figure).print_svg(file, metadata=_NO_METADATA)
-    svg = file.getvalue()
-    for pattern, replacement in _SLIMMING:
-        svg = re.sub(pattern, replacement, svg)
-    return svg

@@ -7,15 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import matplotlib as mpl
 import numpy as np
-import seaborn as sns
 from matplotlib import font_manager
 from matplotlib.artist import Artist
-from matplotlib.colors import to_hex, to_rgb, to_rgba_array
+from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb, to_rgba_array
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 
@@ -25,16 +24,19 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 INK, MUTED, GREY, FAINT = "#1f2933", "#5b6672", "#9aa3ad", "#e6e9ed"
-BLUE, ORANGE, GREEN, RED, PINK, BROWN, _, _, _, SKY = sns.color_palette("colorblind").as_hex()
+# Seaborn's "colorblind" palette. Importing seaborn for it would take longer than matplotlib does.
+BLUE, ORANGE, GREEN, RED = "#0173b2", "#de8f05", "#029e73", "#d55e00"
+PINK, BROWN, SKY = "#cc78bc", "#ca9161", "#56b4e9"
 CRIMSON, PURPLE = "#c2255c", "#5f3d9c"
 SMALL = "small"
 
+_blend = partial(LinearSegmentedColormap.from_list, "blend")
 # White is kept for cells that are exactly zero, so these scales start from a tint.
-GREENS = sns.blend_palette(["#e9f6ef", "#7cc8a4", "#12855f", "#06402e"], as_cmap=True)
-BLUES = sns.blend_palette(["#e8f1f9", "#7db4dc", BLUE, "#06365a"], as_cmap=True)
-PURPLES = sns.blend_palette(["#f1edf8", "#b3a0d8", PURPLE, "#2e1a55"], as_cmap=True)
-LOW_TO_HIGH = sns.blend_palette(["#1c8fe0", "#8a63b8", "#e81f5c"], as_cmap=True)
-DOWN_TO_UP = sns.blend_palette([BLUE, "#f8f8f8", CRIMSON], as_cmap=True)
+GREENS = _blend(["#e9f6ef", "#7cc8a4", "#12855f", "#06402e"])
+BLUES = _blend(["#e8f1f9", "#7db4dc", BLUE, "#06365a"])
+PURPLES = _blend(["#f1edf8", "#b3a0d8", PURPLE, "#2e1a55"])
+LOW_TO_HIGH = _blend(["#1c8fe0", "#8a63b8", "#e81f5c"])
+DOWN_TO_UP = _blend([BLUE, "#f8f8f8", CRIMSON])
 
 
 class Pen(NamedTuple):

@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from gandalf_explain.core import progress
 from gandalf_explain.core.errors import counted
 from gandalf_explain.io.export import write_csv
-from gandalf_explain.plots.sheet import render
+from gandalf_explain.plots.picture import render
 from gandalf_explain.plots.text import number
 from gandalf_explain.report import charts, words
 from gandalf_explain.report.results import Results

@@ -12,7 +12,7 @@ import gandalf_explain as ge
 from gandalf_explain.gandalf.curves import _knots
 from gandalf_explain.gandalf.fitting import Folds, prepare
 from gandalf_explain.gandalf.training import EarlyStopping, Plan, Validated
-from gandalf_explain.plots.sheet import render
+from gandalf_explain.plots.picture import render
 
 SMALL = {"n_members": 2, "n_stages": 2, "max_epochs": 15, "device": "cpu", "random_state": 0}
 

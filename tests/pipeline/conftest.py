@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import gandalf_explain as ge
 from gandalf_explain.cli import app
-from gandalf_explain.plots.sheet import Picture
+from gandalf_explain.plots.picture import Picture
 from gandalf_explain.report import page
 
 SMALL = {"effort": "quick", "n_stages": 2, "max_epochs": 12, "verbose": False}

@@ -18,7 +18,8 @@ from PIL import Image
 from gandalf_explain import plots
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.plots import style
-from gandalf_explain.plots.sheet import render, root_figure
+from gandalf_explain.plots.picture import render
+from gandalf_explain.plots.sheet import root_figure
 from tests.plots import examples
 from tests.plots.cases import CASES
 from tests.plots.examples import AWKWARD

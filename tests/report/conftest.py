@@ -21,7 +21,7 @@ from gandalf_explain.evaluation.verdict import judge_masks
 from gandalf_explain.evaluation.waterfalls import explain_rows
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
-from gandalf_explain.plots.sheet import Picture
+from gandalf_explain.plots.picture import Picture
 from gandalf_explain.report import page
 from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
