@@ -1,5 +1,7 @@
 """The `gandalf-explain` command. Each command imports what it needs, so help is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -406,12 +408,19 @@ def drift(
 @app.command()
 def render(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A report folder.")]) -> None:
     """Draw a report again from its saved results."""
-    from gandalf_explain.report.folder import render as render_folder
+    from gandalf_explain.report import drawing
 
-    print(f"Report: {render_folder(folder)}")
+    with drawing.helpers():
+        from gandalf_explain.report.folder import render as render_folder
+
+        print(f"Report: {render_folder(folder)}")
 
 
 def main() -> None:
+    # The libraries make a million objects as they load, and none is garbage. Searching them for
+    # it again and again, and at the exit, would take seconds.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     # Arrow's own allocator reserves a gigabyte of addresses, which counts against `ulimit -v`.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # On a busy machine, threads that spin long for one another slow training severalfold.

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from gandalf_explain.io import atomic
+from gandalf_explain.report import drawing
 from gandalf_explain.report.folder import TakenError, check_destination, kept_aside
 
 _DEMO_TARGET = "diagnosis"
 _JOURNAL = "tuning.jsonl"
 
 
+@drawing.helpers()
 def make_report(
     table: Any, target: str, out: Path, overwrite: bool, row_values: bool = True, **options: Any
 ) -> None:

@@ -29,17 +29,26 @@ from gandalf_explain.model import HasTrees, NamedModel, log_probabilities, predi
 from gandalf_explain.pipeline.dataset import opening, prepare_dataset
 from gandalf_explain.pipeline.labelled import as_columns
 from gandalf_explain.pipeline.lineup import line_up
-from gandalf_explain.pipeline.measurements import Measurements, check_truth, checked_rankings
+from gandalf_explain.pipeline.measurements import (
+    Explanations,
+    Measurements,
+    Trust,
+    check_truth,
+    checked_rankings,
+)
 from gandalf_explain.pipeline.models import MODELS, Job, make_models
 from gandalf_explain.pipeline.options import Effort, ExplainOptions, effort_named, sort_options
 from gandalf_explain.pipeline.repeats import Outcome, check_repeats, repeat
-from gandalf_explain.report.report import Report
+from gandalf_explain.report import drawing
+from gandalf_explain.report.report import Report, early_answer
 from gandalf_explain.report.results import (
     DRAWN_ROWS,
     Results,
     sample_attributions,
     summarise_attributions,
 )
+from gandalf_explain.report.sections import report_plots
+from gandalf_explain.results.faithfulness import AblationCurves
 from gandalf_explain.results.run import Run
 
 _OPTIONAL = ("lightgbm", "catboost")
@@ -162,6 +171,10 @@ def explain(
             curves = measure.removal_curves(found)
         with step("Checking the explanations"):
             trust = measure.trust(found, curves)
+        results = _first_results(job, measure, found, curves, trust, truth)
+        progress.announce(early_answer(results, repeats))
+        drawing.ahead(report_plots(results))
+
         with step("Finding effects and interactions"):
             behaviour = measure.behaviour(found)
         with step("Comparing segments"):
@@ -176,39 +189,15 @@ def explain(
                 repeated = repeat(job, first, repeats, prepare)
 
         notes = tuple(dict.fromkeys([*dataset.summary.notes, *warned]))
-        results = Results(
-            data=replace(dataset.summary, explained_rows=len(found.main.values), notes=notes),
-            scores=trust.scores,
-            importance=found.importance,
-            ndcg=trust.ndcg,
-            ablation=curves,
-            verdict=trust.verdict,
-            checks=trust.checks,
-            masks=found.masks,
+        results = replace(
+            results,
+            data=replace(results.data, notes=notes),
             run=_run(job, made, level, used),
-            history=measure.masked.history if measure.masked else None,
-            stage_splits=trust.stage_splits,
-            uncertainty=trust.uncertainty,
-            attribution_summaries={
-                name: summarise_attributions(each, found.distances.get(name))
-                for name, each in found.attributions.items()
-            },
             groups=behaviour.groups,
             column_tests=column_tests,
             effects=behaviour.effects,
             interactions=behaviour.interactions,
-            tuning=job.tuning,
-            informative=tuple(truth.informative) if truth else (),
-            truth=truth_scores(found.importance, truth) if truth else None,
-            attribution_sample=sample_attributions(found.main),
             row_explanations=behaviour.row_explanations,
-            models=found.models,
-            stage_curves=measure.stage_curves(found),
-            other_samples={
-                each.name: sample_attributions(found.attributions[each.ranking], DRAWN_ROWS)
-                for each in found.models[1:]
-                if each.ranking
-            },
             segments=segments,
             slices=slices,
             repeats=repeated,
@@ -216,6 +205,46 @@ def explain(
         fitted = {each.name: each.fitted for each in made}
         gandalf = measure.masked and measure.masked.fitted
         return Report(results, gandalf, found.attributions, fitted, _predictions(measure))
+
+
+def _first_results(
+    job: Job,
+    measure: Measurements,
+    found: Explanations,
+    curves: tuple[AblationCurves, ...],
+    trust: Trust,
+    truth: Truth | None,
+) -> Results:
+    """All that is known once the explanations are checked, which includes the answer."""
+    return Results(
+        data=replace(job.dataset.summary, explained_rows=len(found.main.values)),
+        scores=trust.scores,
+        importance=found.importance,
+        ndcg=trust.ndcg,
+        ablation=curves,
+        verdict=trust.verdict,
+        checks=trust.checks,
+        masks=found.masks,
+        run=_run(job, measure.models, measure.effort, {}),
+        history=measure.masked.history if measure.masked else None,
+        stage_splits=trust.stage_splits,
+        uncertainty=trust.uncertainty,
+        attribution_summaries={
+            name: summarise_attributions(each, found.distances.get(name))
+            for name, each in found.attributions.items()
+        },
+        tuning=job.tuning,
+        informative=tuple(truth.informative) if truth else (),
+        truth=truth_scores(found.importance, truth) if truth else None,
+        attribution_sample=sample_attributions(found.main),
+        models=found.models,
+        stage_curves=measure.stage_curves(found),
+        other_samples={
+            each.name: sample_attributions(found.attributions[each.ranking], DRAWN_ROWS)
+            for each in found.models[1:]
+            if each.ranking
+        },
+    )
 
 
 def _predictions(measure: Measurements) -> pandas.DataFrame:

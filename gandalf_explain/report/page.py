@@ -8,14 +8,13 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup, escape
 
-from gandalf_explain.core import progress
 from gandalf_explain.core.errors import counted
 from gandalf_explain.io.export import write_csv
 from gandalf_explain.plots.picture import render
 from gandalf_explain.plots.text import number
-from gandalf_explain.report import charts, words
+from gandalf_explain.report import charts, drawing, words
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections import SECTIONS, report_tables
+from gandalf_explain.report.sections import SECTIONS, report_plots, report_tables
 from gandalf_explain.report.sections.section import Table
 from gandalf_explain.report.view import Choices, Variants, printable
 from gandalf_explain.results.labels import (
@@ -33,13 +32,13 @@ _DETAILS = (1.0, 0.3, 0.05)
 
 def draw_files(results: Results) -> dict[str, bytes]:
     """The page, the figures and the tables, by their paths in the folder."""
+    figures = drawing.Figures(dict(report_plots(results)))
     tables = _tables(results)
     files = {f"tables/{table.name}.csv": content for table, content in tables}
-    plots = [plot for section in SECTIONS for plot in section.plots(results).items()]
-    for name, draw in progress.track(plots, "Drawing"):
-        picture = render(draw)
+    page = _page(results, tables, embedded=False)
+    for name, picture in figures.finish(render).items():
         files |= {f"figures/{name}.svg": picture.svg.encode(), f"figures/{name}.png": picture.png}
-    return files | {"report.html": _page(results, tables, embedded=False).encode()}
+    return files | {"report.html": page.encode()}
 
 
 def report_page(results: Results, embedded: bool = False) -> str:

@@ -174,6 +174,25 @@ def closing_summary(results: Results) -> str:
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
+def early_answer(results: Results, runs: int) -> str:
+    """The ranking and the verdict in a few lines, for a run that is still at work."""
+    top = ", ".join(f"{name} {share:.1%}" for name, share in results.leaders().items())
+    if top and results.has_signal:
+        top = f"Top columns by {ranking_label(results.primary.ranking)}: {top}."
+    else:
+        top = reliance(results)
+    texts = [top, f"Verdict on the {_judged(results)}: {results.verdict.status}."]
+    if warned := [check.id for check in results.warnings]:
+        texts.append(f"Warnings, which the summary will explain: {', '.join(warned)}.")
+    heading = "The answer" if runs == 1 else f"The answer of the first of {runs} runs"
+    lines = (line for text in texts for line in _wrapped(f"  {text}"))
+    return "\n".join([heading, *map(printable, lines)])
+
+
+def _judged(results: Results) -> str:
+    return "masks" if results.masked else "ranking"
+
+
 def _scores(results: Results) -> list[str]:
     scores = results.scores
     metrics = dict.fromkeys((scores.metric, "roc_auc", "log_loss", "mae"))
@@ -230,8 +249,7 @@ def _belief(results: Results) -> list[str]:
 
 
 def _verdict(results: Results) -> list[str]:
-    verdict = results.verdict
-    subject = "masks" if results.masked else "ranking"
+    verdict, subject = results.verdict, _judged(results)
     if results.repeats:
         heading = f"Verdict on the {subject}: {results.repeats.verdict_counts}"
         return [heading, *_wrapped(f"  In the first run: {verdict.message}")]

@@ -34,7 +34,9 @@ def test_report_then_predict_render_and_report_again(command, customers):
     done = command(f"{REPORT} {SMALL} --id customer --row C0-00007")
     assert done.exit_code == 0 and done.stdout.strip().endswith("r/report.html")
     assert "1. plan" in done.stdout and "Training" in done.stderr and "Training" not in done.stdout
+    answer = done.stderr.partition("The answer\n")[2].partition("Finding effects")[0]
     first = results()
+    assert "Shapley values: plan " in answer and f"masks: {first['verdict']['status']}." in answer
     assert first["row_explanations"][0]["row"] == "C0-00007"
 
     assert command("predict r t.csv --out p.csv --attributions").exit_code == 0

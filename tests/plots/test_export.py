@@ -18,7 +18,7 @@ from PIL import Image
 from gandalf_explain import plots
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.plots import style
-from gandalf_explain.plots.picture import render
+from gandalf_explain.plots.picture import DPI, render
 from gandalf_explain.plots.sheet import root_figure
 from tests.plots import examples
 from tests.plots.cases import CASES
@@ -48,6 +48,24 @@ def test_figure_draws_whole_and_quietly_with_names_as_typed(name, caplog):
     assert not caplog.records
     assert not pyplot.get_fignums()
     assert dict(matplotlib.rcParams) == settings
+
+
+@pytest.mark.parametrize("name", ["beeswarm", "interaction_surface", "ndcg_curves", "waterfall"])
+def test_the_png_is_what_matplotlib_itself_draws(name):
+    figures = []
+
+    def plot():
+        figures.append(root_figure(getattr(plots, name)(*CASES[name][0])))
+        return figures[0]
+
+    ours = Image.open(io.BytesIO(render(plot).png))
+    with matplotlib.rc_context({"text.hinting": "no_hinting"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figures[0].savefig(file := io.BytesIO(), dpi=DPI)
+    theirs = Image.open(file).convert("RGB")
+    # Letters start at whole pixels, so squares of 12 pixels are compared.
+    gaps = np.subtract(ours.reduce(12), theirs.reduce(12), dtype=float)
+    assert np.abs(gaps).max() < 45 and np.abs(gaps).mean() < 1
 
 
 def test_a_machine_with_only_the_bundled_font_draws_quietly(monkeypatch):

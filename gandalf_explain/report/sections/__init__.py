@@ -1,5 +1,8 @@
 """The page's content: figures, tables and sentences. `SECTIONS` lists its parts in order."""
 
+from collections.abc import Callable, Iterator
+from typing import Any
+
 from gandalf_explain.report.results import Results
 from gandalf_explain.report.sections import (
     answer,
@@ -31,6 +34,12 @@ SECTIONS = [
     Section("downloads", "Downloads"),
     Section("terms", "Terms"),
 ]
+
+
+def report_plots(results: Results) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """The stem of each file in `figures/`, and what draws it."""
+    for section in SECTIONS:
+        yield from section.plots(results).items()
 
 
 def report_tables(results: Results) -> list[Table]:
