@@ -69,7 +69,8 @@ def render(
         width, height = figure.get_size_inches()
         both = _Canvas(figure).get_renderer()
         _lay_out_once(figure)
-        figure.draw(MixedModeRenderer(figure, width, height, DPI, both))
+        mixed: Any = MixedModeRenderer(figure, width, height, DPI, both)
+        figure.draw(mixed)
         size = round(width * _CSS_PIXELS_PER_INCH), round(height * _CSS_PIXELS_PER_INCH)
         return Picture(both.svg(), both.png() if png else b"", *size)
 
@@ -202,7 +203,7 @@ class _TwoFormats(RendererBase):
     def _scaled(self, transform: Transform) -> Affine2D:
         return Affine2D(self._to_pixels.get_matrix() @ transform.get_matrix())
 
-    def _clipped(self, gc: GraphicsContextBase) -> GraphicsContextBase:
+    def _clipped(self, gc: Any) -> GraphicsContextBase:
         """The same pen, with its clipping in pixels. Agg scales widths and dashes by itself."""
         box, (path, transform) = gc.get_clip_rectangle(), gc.get_clip_path()
         scaled = self._agg.new_gc()
@@ -222,7 +223,7 @@ def _measured(text: str, font: FontProperties, ismath: Any) -> tuple[float, floa
 
 @lru_cache(maxsize=512)
 def _lettering(
-    text: str, font: FontProperties, angle: float, ismath: Any, colour: tuple[float, ...]
+    text: str, font: FontProperties, angle: float, ismath: Any, colour: Any
 ) -> tuple[np.ndarray, int, int]:
     """A text's pixels from the bottom up, and how far they reach left of its start and below it."""
     width, height, _ = _measured(text, font, ismath)

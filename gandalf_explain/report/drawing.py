@@ -139,7 +139,7 @@ def _serve() -> None:
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     from gandalf_explain.plots.picture import render
 
-    while requests.peek():  # type: ignore[attr-defined]
+    while True:
         request, picture = pickle.load(requests), None
         with warnings.catch_warnings(record=True) as warned, suppress(Exception):
             picture = render(pickle.loads(request))
@@ -149,4 +149,5 @@ def _serve() -> None:
 
 if __name__ == "__main__":
     gc.set_threshold(20_000)  # as in the command
-    _serve()
+    with suppress(EOFError):  # the caller is gone
+        _serve()
