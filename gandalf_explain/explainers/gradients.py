@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,19 +21,11 @@ from gandalf_explain.core.devices import (
 )
 from gandalf_explain.core.errors import check_count, unknown_name
 from gandalf_explain.explainers.blocks import Block, RowBlocks, as_table, background_values, gather
-from gandalf_explain.explainers.multipliers import (
-    DeepLiftPairs,
-    GradientShapPairs,
-    Pairs,
-    Tile,
-    contributions,
-    tile_shape,
-)
+from gandalf_explain.explainers.multipliers import DeepLiftPairs, GradientShapPairs, Pairs
+from gandalf_explain.explainers.pair_sums import pair_means
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.predictor import GandalfPredictor, gandalf_predictor
 from gandalf_explain.results.attributions import Attributions
-
-T = TypeVar("T")
 
 METHODS = ("gradient_shap", "deep_lift")
 ENGINES = ("native", "captum")
@@ -245,31 +237,6 @@ def _captum_state(seed: int, device: torch.device) -> Iterator[None]:
         np.random.set_state(state)  # noqa: NPY002
 
 
-def by_column(predictor: GandalfPredictor, by_input: Tensor, axis: int) -> Tensor:
-    """Add up the signed values of each column's inputs."""
-    shape = list(by_input.shape)
-    shape[axis] = len(predictor.codebook.names)
-    return by_input.new_zeros(shape).index_add_(axis, predictor.member_columns, by_input)
-
-
-def over_chunks(
-    predictor: GandalfPredictor,
-    pairs: Pairs,
-    values: Tensor,
-    reduce: Callable[[Iterator[Tile]], T],
-) -> Iterator[tuple[slice, T]]:
-    """`reduce` of the tiles of each chunk of rows."""
-    encoded = predictor.encode(values)
-    rows, samples = tile_shape(pairs, len(values))
-
-    @torch.no_grad()
-    def work(part: slice) -> T:
-        x = predictor.network.member_inputs(encoded[part]).contiguous()
-        return reduce(pairs.tiles(x, values[part], samples))
-
-    return in_chunks(work, len(values), rows)
-
-
 def attribute_block(
     predictor: GandalfPredictor,
     pairs: Pairs,
@@ -279,25 +246,16 @@ def attribute_block(
 ) -> Block:
     """Attributions in the target's units, on the device. `sampled` asks for standard errors."""
     count, network = pairs.n_samples, predictor.network
-
-    def reduce(tiles: Iterator[Tile]) -> tuple[Tensor, Tensor]:
-        total = squares = values.new_zeros((), dtype=predictor.dtype)
-        for tile in tiles:
-            parts = contributions(pairs.forward.weights, tile)
-            total = total + parts.sum(dim=3)
-            if sampled:
-                squares = squares + by_column(predictor, parts.mean(dim=0), 0).square_().sum(dim=2)
-        return by_column(predictor, total, 1) / count, squares / count
-
     shape = len(values), len(predictor.codebook.names), network.n_outputs
     means = values.new_empty(shape, dtype=predictor.dtype)
     squares = torch.empty_like(means) if sampled else None
     member_totals = values.new_zeros(network.n_members, shape[1])
-    for part, (members, square) in over_chunks(predictor, pairs, values, reduce):
+    for part, found in pair_means(predictor, pairs, values):
+        members = found.parts[:, 0]
         means[part] = members.mean(dim=0).permute(2, 0, 1)
         member_totals += members.abs().mean(dim=2).sum(dim=2)
-        if squares is not None:
-            squares[part] = square.permute(2, 0, 1)
+        if squares is not None and found.squares is not None:
+            squares[part] = found.squares.permute(2, 0, 1)
         advance(part.stop - part.start)
     scale = network.output_scale
     if squares is None or count < 2:

@@ -47,6 +47,7 @@ class Pairs(Protocol):
 
     forward: ForwardPass
     n_samples: int
+    background: Tensor
 
     def tiles(self, x: Tensor, values: Tensor, samples: int) -> Iterator[Tile]:
         """All samples for x, the `member_inputs` of these values, at most `samples` at a time."""
@@ -125,18 +126,24 @@ class GradientShapPairs:
         # Drawn on the CPU, so that every device pairs the same rows.
         cpu = torch.device("cpu")
         order = torch.randperm(len(background), generator=generator_on(cpu, seed), device=cpu)
-        self._background = background[order.to(background.device)]
+        self.background = background[order.to(background.device)]
         self._seed = seed
 
+    def draws(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's first background row, and its α as samples × rows."""
+        hashes = mix_bits(row_hashes(values.T) + self._seed)
+        strata = torch.arange(self.n_samples, device=values.device)[:, None]
+        alphas = (strata + ((hashes >> 32) % 1024 + 0.5) / 1024) / self.n_samples
+        return hashes % len(self.background), alphas.to(self.background.dtype)
+
     def tiles(self, x: Tensor, values: Tensor, samples: int) -> Iterator[Tile]:
-        hashes, count = mix_bits(row_hashes(values.T) + self._seed), len(self._background)
-        start, jitter = hashes % count, ((hashes >> 32) % 1024 + 0.5) / 1024
-        for sample in torch.arange(self.n_samples, device=x.device)[:, None].split(samples):
-            chosen = (start + sample) % count
-            encoded = self._background.index_select(0, chosen.flatten()).T.contiguous().T
+        start, alphas = self.draws(values)
+        strata = torch.arange(self.n_samples, device=x.device)[:, None]
+        for sample, alpha in zip(strata.split(samples), alphas.split(samples), strict=True):
+            chosen = (start + sample) % len(self.background)
+            encoded = self.background.index_select(0, chosen.flatten()).T.contiguous().T
             b = self.forward.network.member_inputs(encoded).unflatten(-1, chosen.shape)
             change = x[..., None, :] - b
-            alpha = ((sample + jitter) / self.n_samples).to(x.dtype)
             *hidden, _ = self.forward.layers(torch.addcmul(b, alpha, change).flatten(-2))
             head = [layer.gt_(0)[:, :, None] for layer in hidden]
             yield Tile(change, head, self.forward.trace.stages.__getitem__)
@@ -197,12 +204,12 @@ class DeepLiftPairs:
     def __init__(self, network: GandalfNetwork, background: Tensor) -> None:
         self.forward, self.n_samples = ForwardPass(network, background.dtype, True), len(background)
         self._for_background = ForwardPass(network, background.dtype, keep=True)
-        self._background = background
+        self.background = background
         small = 2 * self.forward.bytes_per_row * len(background) <= _CACHED_BYTES
         self._base = lru_cache(maxsize=None if small else 0)(self._run_background)
 
     def _run_background(self, first: int, samples: int) -> tuple[Tensor, _End]:
-        b = self.forward.network.member_inputs(self._background[first : first + samples])
+        b = self.forward.network.member_inputs(self.background[first : first + samples])
         return b, _run(self._for_background, b, new_axis=3)
 
     def tiles(self, x: Tensor, values: Tensor, samples: int) -> Iterator[Tile]:

@@ -10,8 +10,8 @@ from torch import Tensor
 from gandalf_explain.core.devices import Seed, plain_torch
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.explainers.blocks import RowBlocks, as_table
-from gandalf_explain.explainers.gradients import Method, by_column, over_chunks
-from gandalf_explain.explainers.multipliers import Tile, entry_contributions
+from gandalf_explain.explainers.gradients import Method
+from gandalf_explain.explainers.pair_sums import pair_means
 from gandalf_explain.gandalf.curves import KnotEncoder
 from gandalf_explain.gandalf.predictor import gandalf_predictor
 from gandalf_explain.results.attributions import StageMasks, StageSplit
@@ -183,22 +183,8 @@ def stage_split(
 
 def split_chunks(method: Method, values: Tensor) -> Iterator[Tensor]:
     """Members × entries × columns × outputs × rows for each chunk of rows, on the device."""
-    predictor, pairs = method.predictor, method.pairs()
-    network = predictor.network
-
-    def reduce(tiles: Iterator[Tile]) -> Tensor:
-        total = None
-        for tile in tiles:
-            members, inputs, _, rows = tile.change.shape[-4:]
-            if total is None:
-                entries = 2 * network.gflu.n_stages + 1
-                total = tile.change.new_zeros(members, entries, inputs, network.n_outputs, rows)
-            for entry, parts in entry_contributions(pairs.forward.weights, tile):
-                total[:, entry] += parts.sum(dim=3)
-        assert total is not None
-        return by_column(predictor, total, 2).mul_(network.output_scale / pairs.n_samples)
-
-    return (split for _, split in over_chunks(predictor, pairs, values, reduce))
+    chunks = pair_means(method.predictor, method.pairs(), values, split=True)
+    return (found.parts.mul_(method.predictor.network.output_scale) for _, found in chunks)
 
 
 def _magnitude(split: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.gandalf.optimizer import FlatAdamW
 from gandalf_explain.gandalf.passes import (
     BackwardPass,
     StageWeights,
@@ -68,7 +69,8 @@ class BatchPass:
             assert self.noise is not None
             self._entries = curves.rounded(encoded, self.chances).expand(len(self.noise), -1, -1)
             read = inputs[0].gather(2, self._entries).view(trace.inputs.shape)
-            torch.add(read, self.noise, out=trace.inputs)
+            is_open = (self._gains > 0).transpose(0, 1)[..., None]
+            torch.addcmul(read, is_open.to(read.dtype), self.noise, out=trace.inputs)
         state = trace.forward(start, x, self._kept_by_stage).to(encoded.dtype)
         *hidden, outputs = head_forward(self.network.head_layers(), state)
         self._activations = [state, *(layer.relu_() for layer in hidden)]
@@ -93,7 +95,7 @@ class BatchPass:
                 ends.append(operand)
                 grads.append(grad.to(operand.dtype))
         others = [parameter for parameter in parameters if parameter not in found]
-        found.update(zip(others, torch.autograd.grad(ends, others, grads), strict=True))
+        found.update(zip(others, carried_back(ends, grads, others), strict=True))
         return [found[parameter] for parameter in parameters]
 
     def _head_gradients(self, at_outputs: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
@@ -113,10 +115,35 @@ class BatchPass:
         """The first state and x, or the masked curves; then the gates' and candidate's weights."""
         gflu, curves = self.network.gflu, self.network.curves
         if curves is not None:
-            return curves.tables(gflu.gains()).transpose(0, 1), *fold_stages(gflu, None)
+            self._gains = gflu.gains()
+            return curves.tables(self._gains).transpose(0, 1), *fold_stages(gflu, None)
         x, gains = self.network.member_inputs(encoded).contiguous(), gflu.gains()
         state = torch.bmm(self._fixed_start if gflu.projection is None else gflu.projection, x)
         return state, x, *fold_stages(gflu, gains)
+
+
+@torch.enable_grad()
+def carried_back(
+    ends: Sequence[Tensor], by_ends: Sequence[Tensor], parameters: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    """The parameters' gradients. Given `by_ends` directly, autograd would first import SymPy."""
+    first, *others = ((end * grad).sum() for end, grad in zip(ends, by_ends, strict=True))
+    return torch.autograd.grad(sum(others, first), parameters)
+
+
+class PlainStep:
+    """One batch's update in PyTorch's operations, which any device can run."""
+
+    def __init__(self, batch: BatchPass, optimizer: FlatAdamW, huber: float) -> None:
+        self._pass, self._optimizer, self._huber = batch, optimizer, huber
+        self.draw = batch.draw
+
+    def __call__(self, encoded: Tensor, y: Tensor, row_weights: Tensor) -> Tensor:
+        """Each row's loss before the update."""
+        losses, grads = losses_and_gradients(self._pass(encoded), y, self._huber)
+        grads *= row_weights[:, None]
+        self._optimizer.step(self._pass.gradients(grads, self._optimizer.parameters))
+        return losses
 
 
 class _Stages:

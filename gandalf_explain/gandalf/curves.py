@@ -15,15 +15,13 @@ from torch import Tensor, nn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.gandalf.encoder import Encoder, rows_at_a_time
 from gandalf_explain.gandalf.gflu import MemberDraws
+from gandalf_explain.kernels.tables import ABSOLUTE_TO_DEVIATION, TINY
 
 _MIN_BINS, _MAX_BINS = 24, 256
 _ROWS_A_BIN, _CROWDED_BIN = 16, 100
 _BINS_IN_ALL, _WIDE_TABLE_BINS = 2_500, 96
 # A curve starts as a line of this standard deviation, with random heights of these.
 _LINE, _KNOT_START, _LEVEL_START = 0.3, 0.05, 0.2
-# For a normal variable, the standard deviation is this multiple of the mean absolute value.
-_ABSOLUTE_TO_DEVIATION = 1.25
-_TINY = 1e-6
 
 
 @dataclass(frozen=True)
@@ -128,7 +126,7 @@ class Basis:
         knots[:columns] = encoder.scaled(knots[:columns].T).T
         for heights, start, count in zip(knots, starts, encoder.n_knots, strict=False):
             own = slice(start, start + count)
-            shares = mass[own] / mass[own].sum().clamp_min(_TINY)
+            shares = mass[own] / mass[own].sum().clamp_min(TINY)
             centred = heights[:count] - shares @ heights[:count]
             line[own] = centred / ((shares @ centred.square()).sqrt() or 1.0)
             source[own] = torch.arange(start, start + count)
@@ -194,8 +192,8 @@ class Curves(nn.Module):
         risen = self.ramps.cumsum(2).gather(2, self.source.expand_as(self.heights))
         raw = risen + self.heights + self.line
         centred = (raw - self._spread(self._mean(raw))) * (self.mass > 0)
-        deviation = (self._mean(centred.square()) + _TINY).sqrt()
-        absolute = _ABSOLUTE_TO_DEVIATION * self._mean(centred.abs()) + _TINY
+        deviation = (self._mean(centred.square()) + TINY).sqrt()
+        absolute = ABSOLUTE_TO_DEVIATION * self._mean(centred.abs()) + TINY
         scale = (deviation * absolute).rsqrt()
         return centred * self._spread(scale if gains is None else gains * scale)
 

@@ -170,7 +170,7 @@ class GFLU(nn.Module):
         if self.masking == "gates":
             return seen, x
         if self.training and self.noise:
-            seen = seen + self.noise * torch.randn_like(seen)
+            seen = seen + self.noise * (gain > 0) * torch.randn_like(seen)
         return seen, seen
 
     def _stage(self, n: int, state: Tensor, for_gates: Tensor, for_candidate: Tensor) -> Tensor:

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from gandalf_explain.core.errors import warn
+from gandalf_explain.kernels.training import BETAS, FLOOR
 
-_BETAS = (0.9, 0.99)
 _EPSILON = 1e-8
-# Keeps the moments of unused weights from decaying into denormal numbers, which stall a CPU.
-_FLOOR = 1e-16
+# The average of the weights reaches this many steps back, or a fifth of those done.
+_AVERAGED_STEPS = 100
 _WARM_UP_CALLS = 3
 
 
@@ -29,11 +29,16 @@ class ParamGroup:
 
 
 class FlatAdamW:
-    """Makes the parameters views of `weights`, so a few operations update or copy them all."""
+    """Makes the parameters views of `weights`, so a few operations update or copy them all.
 
-    def __init__(self, groups: Sequence[ParamGroup]) -> None:
+    `factors` is all that changes between steps. With `averaged`, `average` follows the weights.
+    """
+
+    def __init__(self, groups: Sequence[ParamGroup], averaged: bool = False) -> None:
         self.parameters = [each.parameter for each in groups]
         self.weights = torch.cat([p.detach().flatten(1) for p in self.parameters], dim=1)
+        self.average = self.weights.clone() if averaged else self.weights
+        self.factors = self.weights.new_zeros(4)
         sizes = [p[0].numel() for p in self.parameters]
         for parameter, part in zip(self.parameters, self.weights.split(sizes, 1), strict=True):
             parameter.data = part.view(parameter.shape)
@@ -44,28 +49,38 @@ class FlatAdamW:
         )
         self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in "gms")
         parts = zip(self.parameters, self._gradient.split(sizes, 1), strict=True)
-        self._gradient_parts = [part.view(parameter.shape) for parameter, part in parts]
+        self.gradients: dict[Tensor, Tensor] = {p: part.view(p.shape) for p, part in parts}
 
     @staticmethod
-    def factors(schedule: Tensor) -> Tensor:
-        """Steps × 3: all that changes between steps, given each step's share of the full rate."""
+    def factors_for(schedule: Tensor) -> Tensor:
+        """Each step's `factors`, given its share of the full rate."""
         steps = torch.arange(1, len(schedule) + 1, dtype=torch.float64)
-        first, second = 1 - _BETAS[0] ** steps, (1 - _BETAS[1] ** steps).sqrt()
-        return torch.stack([schedule, schedule * second / first, _EPSILON * second], dim=1)
+        first, second = 1 - BETAS[0] ** steps, (1 - BETAS[1] ** steps).sqrt()
+        averaged = 1 / (1 + (steps - 1) / 5).clamp_max(_AVERAGED_STEPS)
+        return torch.stack([schedule, schedule * second / first, _EPSILON * second, averaged], 1)
+
+    def state(self, part: slice) -> dict[str, Tensor]:
+        """What a kernel needs to update a part of the weights."""
+        flat = {"weights": self.weights, "average": self.average, "gradient": self._gradient}
+        flat |= {"mean": self._mean, "square": self._square}
+        flat |= {"rates": self._rates, "decays": self._decays}
+        return {name: each[..., part] for name, each in flat.items()} | {"factors": self.factors}
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], factors: Tensor) -> None:
-        share, size, epsilon = factors.unbind()
-        for part, found in zip(self._gradient_parts, gradients, strict=True):
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        share, size, epsilon, averaged = self.factors.unbind()
+        for part, found in zip(self.gradients.values(), gradients, strict=True):
             part.copy_(found)
         gradient = self._gradient
-        self._mean.lerp_(gradient.add_(_FLOOR), 1 - _BETAS[0])
-        self._square.lerp_(gradient.square_(), 1 - _BETAS[1])
+        self._mean.lerp_(gradient.add_(FLOOR), 1 - BETAS[0])
+        self._square.lerp_(gradient.square_(), 1 - BETAS[1])
         spread = torch.sqrt(self._square, out=gradient).add_(epsilon)
         self.weights.mul_(1 - share * self._decays)
         self.weights.addcmul_(
             torch.div(self._mean, spread, out=spread), size * self._rates, value=-1
         )
+        if self.average is not self.weights:
+            self.average.lerp_(self.weights, averaged)
 
     def release(self, weights: Tensor) -> None:
         """Give the parameters these weights, in storage of their own."""

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.devices import chunk_rows, generator_on, in_chunks
+from gandalf_explain.core.devices import generator_on
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.target import Target
+from gandalf_explain.gandalf.compiled import output_chunks
 from gandalf_explain.gandalf.encoder import Encoder
 from gandalf_explain.gandalf.network import GandalfNetwork
-from gandalf_explain.gandalf.passes import ForwardPass
 
 _ROWS = 64
 _MAX_SAMPLED_ROWS = 2_000
@@ -85,10 +85,9 @@ class GandalfPredictor:
         return self.encoder(values, self.dtype)
 
     def raw(self, encoded: Tensor) -> Tensor:
-        network, forward = self.network, ForwardPass(self.network, encoded.dtype)
+        network = self.network
         raw = encoded.new_empty(len(encoded), network.n_outputs, dtype=torch.float64)
-        size = chunk_rows(self.device, forward.bytes_per_row)
-        for part, outputs in in_chunks(lambda part: forward(encoded[part]), len(encoded), size):
+        for part, outputs in output_chunks(network, encoded):
             raw[part] = outputs.mean(dim=0).T
         return raw * network.output_scale + network.output_offset
 

@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gandalf_explain.core.devices import chunk_rows, derive_seed, generator_on, in_chunks
+from gandalf_explain.core.devices import derive_seed, generator_on
 from gandalf_explain.core.errors import InputError
 from gandalf_explain.core.progress import track
-from gandalf_explain.gandalf.batch import BatchPass, losses_and_gradients
+from gandalf_explain.gandalf.batch import BatchPass, PlainStep, losses_and_gradients
+from gandalf_explain.gandalf.compiled import has_kernels, output_chunks
+from gandalf_explain.gandalf.compiled_step import CompiledStep
 from gandalf_explain.gandalf.masks import SMALLEST_T
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.optimizer import CUDAGraphStep, FlatAdamW, ParamGroup
-from gandalf_explain.gandalf.passes import ForwardPass
 from gandalf_explain.results.run import TrainingHistory
 
 EpochCallback = Callable[[int, float], None]
@@ -26,8 +27,6 @@ _WARM_UP_SHARE = 0.05
 # Products round by their place in memory unless every member's rows start alike in it.
 _ALIGNED_ROWS = 16
 _CURVE_DECAY = 1.0
-# The average of the weights reaches this many steps back, or a fifth of those done.
-_AVERAGED_STEPS = 100
 _LOGIT_SCALES = [1 - step / 20 for step in range(11)]
 
 
@@ -96,13 +95,16 @@ class Trainer:
         self._order = torch.full((len(seeds), size * self._steps), count, device=device)
         self._generators = [generator_on(device, derive_seed(seed, 0)) for seed in seeds]
         self._noise_generator = generator_on(device, plan.noise_seed)
-        dtype = torch.bfloat16 if plan.mixed_precision else examples.encoded.dtype
-        self._pass = BatchPass(network, size, dtype)
-        self.optimizer = FlatAdamW(_parameter_groups(network, plan))
-        self.weights = self.optimizer.weights.clone() if plan.pooled else self.optimizer.weights
+        self.optimizer = FlatAdamW(_parameter_groups(network, plan), averaged=plan.pooled)
+        self.weights = self.optimizer.average
+        self._pass: CompiledStep | PlainStep
+        if has_kernels(network, examples.encoded) and not plan.mixed_precision:
+            self._pass = CompiledStep(network, self.optimizer, size, examples.y, plan.huber)
+        else:
+            dtype = torch.bfloat16 if plan.mixed_precision else examples.encoded.dtype
+            self._pass = PlainStep(BatchPass(network, size, dtype), self.optimizer, plan.huber)
         schedule = _schedule(plan.epochs * self._steps)
-        self._all_factors = FlatAdamW.factors(schedule).to(examples.weights)
-        self._factors = self._all_factors[0].clone()
+        self._all_factors = FlatAdamW.factors_for(schedule).to(examples.weights)
         self._batch = self._order[:, :size].clone()
         self._loss = examples.weights.new_zeros(len(seeds))
         self._step = CUDAGraphStep(self._update, device)
@@ -119,12 +121,9 @@ class Trainer:
         # Dealing rows out in turn spreads the weightless ones over the batches.
         for step, batch in enumerate(self._order.view(len(self._order), -1, self._steps).unbind(2)):
             self._batch.copy_(batch)
-            done = epoch * self._steps + step
-            self._factors.copy_(self._all_factors[done])
+            self.optimizer.factors.copy_(self._all_factors[epoch * self._steps + step])
             self._pass.draw(self._generators, self._noise_generator)
             self._step()
-            if self.plan.pooled:
-                self.weights.lerp_(self.optimizer.weights, 1 / min(_AVERAGED_STEPS, 1 + done / 5))
         return self._loss / self._steps
 
     @contextmanager
@@ -140,21 +139,15 @@ class Trainer:
         places = self._batch.flatten()
         rows = places.clamp_max(len(examples.y) - 1)
         weights = self._row_weights.index_select(0, places).view(shape)
-        outputs = self._pass(examples.encoded.index_select(0, rows).unflatten(0, shape))
-        y = examples.y.index_select(0, rows).view(shape)
-        losses, grads = losses_and_gradients(outputs, y, self.plan.huber)
-        gradients = self._pass.gradients(grads.mul_(weights[:, None]), self.optimizer.parameters)
-        self.optimizer.step(gradients, self._factors)
+        encoded = examples.encoded.index_select(0, rows).unflatten(0, shape)
+        losses = self._pass(encoded, examples.y.index_select(0, rows).view(shape), weights)
         self.network.gflu.masks.t.data.clamp_(min=SMALLEST_T)
         self._loss += losses.mul_(weights).sum(dim=1)
 
 
 def member_outputs(network: GandalfNetwork, encoded: Tensor) -> Tensor:
     """(rows, inputs) or (members, rows, inputs) → (members, outputs, rows)."""
-    forward = ForwardPass(network, encoded.dtype)
-    size = chunk_rows(encoded.device, forward.bytes_per_row)
-    chunks = in_chunks(lambda part: forward(encoded[..., part, :]), encoded.shape[-2], size)
-    return torch.cat([chunk for _, chunk in chunks], dim=2)
+    return torch.cat([chunk for _, chunk in output_chunks(network, encoded)], dim=2)
 
 
 class Validated(NamedTuple):
@@ -289,5 +282,6 @@ def _parameter_groups(network: GandalfNetwork, plan: Plan) -> list[ParamGroup]:
         decay = _CURVE_DECAY if name.startswith("curves.") else plan.weight_decay
         return ParamGroup(parameter, plan.learning_rate, decay)
 
-    named = network.named_parameters()
+    before_stages = "embeddings.", "gflu.masks."
+    named = sorted(network.named_parameters(), key=lambda p: not p[0].startswith(before_stages))
     return [group(name, each) for name, each in named if each.requires_grad and each.numel()]

@@ -1,0 +1,113 @@
+"""A network's tensors as the CPU's kernels take them, and its outputs on any device."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from gandalf_explain.core.devices import chunk_rows, in_chunks
+from gandalf_explain.gandalf.curves import Curves
+from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.gandalf.passes import ForwardPass
+from gandalf_explain.kernels.inference import PREDICTED_ROWS, outputs_kernel
+from gandalf_explain.kernels.member import Design
+from gandalf_explain.kernels.runtime import REALS, Call
+
+# A wider stage's weights leave the cache, and PyTorch's matrix products are then the faster.
+MAX_WIDTH = 128
+# A kernel cannot be interrupted, so one call gets about this many multiplications.
+_WORK_A_CALL = 2e10
+
+
+def has_kernels(network: GandalfNetwork, encoded: Tensor) -> bool:
+    """Elsewhere, PyTorch's operations do the same sums."""
+    return encoded.is_cpu and encoded.dtype in REALS and network.gflu.hidden_width <= MAX_WIDTH
+
+
+def design_of(network: GandalfNetwork) -> Design:
+    return Design(network.curves is not None, len(network.head_linears()))
+
+
+def named_weights(network: GandalfNetwork) -> dict[str, Tensor]:
+    """The parameters that kernels read, by the kernels' names."""
+    gflu = network.gflu
+    found: dict[str, Tensor] = dict(gflu.named_parameters(recurse=False))
+    for n, layer in enumerate(network.head_linears()):
+        found |= {f"head_{n}": layer.weight, f"head_{n}_bias": layer.bias}
+    if network.curves is None:
+        found.pop("projection", None)
+        return found | {"start": gflu.start_weights()}
+    return found | dict(network.curves.named_parameters())
+
+
+def curve_runs(curves: Curves) -> dict[str, Tensor]:
+    """Where each input's entries lie in the curves' tables."""
+    sizes = curves.starts.diff(append=curves.starts.new_tensor([len(curves.owner)]))
+    return {"starts": curves.starts, "sizes": sizes}
+
+
+@torch.no_grad()
+def predicting_tensors(network: GandalfNetwork, dtype: torch.dtype) -> dict[str, Tensor]:
+    found, gains = named_weights(network), network.gflu.gains()
+    if network.curves is not None:
+        found |= {"heights": network.curves.tables(), "gains": gains}
+    else:
+        # Folded in the weights' own precision, which is how stored models were evaluated.
+        for path in ("gates", "candidate") if network.gflu.masking == "all" else ("gates",):
+            found[f"{path}_x"] = found[f"{path}_x"] * gains[:, :, None]
+        found["gains"] = torch.ones_like(gains)
+    found = {name: each.to(dtype).contiguous() for name, each in found.items()}
+    if network.n_outputs > 1:
+        last = f"head_{len(network.head_linears()) - 1}"
+        for name in (last, f"{last}_bias"):
+            found[name] = found[name] - found[name].mean(dim=1, keepdim=True)
+    return found if network.curves is None else found | curve_runs(network.curves)
+
+
+def member_cells(network: GandalfNetwork, encoded: Tensor) -> Tensor:
+    """(rows, encoded inputs) or (members, rows, encoded inputs) → (members, rows, inputs)."""
+    if network.embeddings.n_inputs:
+        return network.member_inputs(encoded).mT.contiguous()
+    if encoded.shape[-1] != network.gflu.n_inputs:
+        raise ValueError(f"{encoded.shape[-1]} inputs were given for {network.gflu.n_inputs}.")
+    return encoded.contiguous().expand(network.n_members, -1, -1)
+
+
+def rows_a_call(network: GandalfNetwork, passes_a_row: int, bytes_per_row: int) -> int:
+    """How many rows to give a kernel at once, where each needs so many passes and bytes."""
+    gflu = network.gflu
+    if network.embeddings.n_inputs:
+        bytes_per_row += 24 * gflu.n_members * gflu.n_inputs
+    work = 3 * passes_a_row * (gflu.candidate_h.numel() + gflu.candidate_x.numel())
+    affordable = math.ceil(torch.get_num_threads() * _WORK_A_CALL / work)
+    return min(affordable, chunk_rows(torch.device("cpu"), bytes_per_row))
+
+
+class CompiledPass:
+    """`ForwardPass` for a CPU."""
+
+    def __init__(self, network: GandalfNetwork, dtype: torch.dtype) -> None:
+        self._network, self._kernel = network, outputs_kernel(design_of(network), dtype)
+        self._tensors = predicting_tensors(network, dtype)
+
+    @torch.no_grad()
+    def __call__(self, encoded: Tensor) -> Tensor:
+        cells = member_cells(self._network, encoded)
+        members, rows, _ = cells.shape
+        outputs = cells.new_empty(members, rows, self._network.n_outputs)
+        tensors = self._tensors | {"cells": cells, "outputs": outputs}
+        Call(self._kernel, tensors, math.ceil(members * rows / PREDICTED_ROWS))()
+        return outputs.mT
+
+
+def output_chunks(network: GandalfNetwork, encoded: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """(rows, inputs) or (members, rows, inputs) → chunks of (members, outputs, rows)."""
+    forward: ForwardPass | CompiledPass
+    if has_kernels(network, encoded):
+        forward = CompiledPass(network, encoded.dtype)
+        size = rows_a_call(network, 1, encoded.itemsize * network.n_members * network.n_outputs)
+    else:
+        forward = ForwardPass(network, encoded.dtype)
+        size = chunk_rows(encoded.device, forward.bytes_per_row)
+    return in_chunks(lambda part: forward(encoded[..., part, :]), encoded.shape[-2], size)

@@ -1,0 +1,239 @@
+"""A training step as one kernel: each member's passes over a batch, and AdamW on its weights.
+
+The gradient of a weight `name` goes to the tensor `by_name`. Those of the masks' `gains` and of
+embedded inputs are left for autograd to carry further.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from gandalf_explain.kernels.algebra import exp, product, sigmoid
+from gandalf_explain.kernels.builder import INDEX, INT, Array, Lanes, Value, Variable
+from gandalf_explain.kernels.member import TILE, Design, Gradients, Linear, Member
+from gandalf_explain.kernels.runtime import Compiled, Kernel
+from gandalf_explain.kernels.tables import Tables
+
+BETAS = (0.9, 0.99)
+# Keeps the moments of unused weights from decaying into denormal numbers, which stall a CPU.
+FLOOR = 1e-16
+_PARTS = "h", "x", "bias"
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a step's kernel is compiled for, beside the network's design."""
+
+    regression: bool
+    dropout: bool
+    embeds: bool
+
+
+class _AdamW:
+    """Updates `weights` and their running `average`, and leaves the gradient at zero."""
+
+    def __init__(self, k: Kernel) -> None:
+        names = "weights", "gradient", "mean", "square", "average"
+        self.k, self._state = k, [k.array(name, 2) for name in names]
+        self._rates, self._decays, self._factors = (
+            k.array(name, 1) for name in ("rates", "decays", "factors")
+        )
+
+    def step(self, member: Value) -> None:
+        weights, gradient, mean, square, average = (each[member] for each in self._state)
+        share, size, epsilon, averaged = (self._factors[at] for at in range(4))
+        for j in self.k.exact_lanes(self.k.size("weights", 1)):
+            found, gradient[j] = gradient[j] + FLOOR, 0.0
+            first = mean[j] = mean[j] + (found - mean[j]) * (1 - BETAS[0])
+            second = square[j] = square[j] + (found * found - square[j]) * (1 - BETAS[1])
+            move = size * self._rates[j] * first / (second.sqrt() + epsilon)
+            new = weights[j] = weights[j] * (1.0 - share * self._decays[j]) - move
+            average[j] += (new - average[j]) * averaged
+
+
+@cache
+def adamw_kernel(dtype: torch.dtype) -> Compiled:
+    k = Kernel(dtype)
+    optimizer = _AdamW(k)
+    for member in k.items(k.size("weights", 0)):
+        optimizer.step(member)
+    return k.compile()
+
+
+@cache
+def step_kernel(design: Design, task: Task, dtype: torch.dtype) -> Compiled:
+    k = Kernel(dtype)
+    step, optimizer = _Step(k, design, task), _AdamW(k)
+    for member in k.items(step.member.count):
+        step.gradients(member)
+        optimizer.step(member)
+    return k.compile()
+
+
+class _Step:
+    """`fits` gets each row's squared error, or the probability of its class.
+
+    A row's noise and dropout are the runs of `noise` and `kept` that start at its `offsets`.
+    """
+
+    def __init__(self, k: Kernel, design: Design, task: Task) -> None:
+        self.k, self.task = k, task
+        member = self.member = Member(k, design, backward=True, fold=not design.curved)
+        self.trace, self.cells = member.trace(keep=True), k.array("cells", 3)
+        self.y = k.array("y", 2, k.real if task.regression else INT)
+        self.row_weights, self.fits = k.array("row_weights", 2), k.array("fits", 2)
+        self.huber, self.offsets = k.array("huber", 1)[0], k.array("offsets", 1, INT)
+        self.kept = k.array("kept", 1) if task.dropout else None
+        self.by_cells = k.array("by_cells", 3) if task.embeds else None
+        self.by_gains = k.array("by_gains", 3)
+        self.by_paths = {
+            path: tuple(k.array(f"by_{path}_{part}", 3 + (part != "bias")) for part in _PARTS)
+            for path in member.paths
+        }
+        self.by_linear = {layer.name: k.array(f"by_{layer.name}", 3) for layer in member.linears}
+        self.by_bias = [k.array(f"by_{layer.name}_bias", 2) for layer in member.head]
+        self.sum_x, self.sum_state = (
+            k.buffer(member.stages, n, 3 * member.wide) for n in (member.room, member.wide)
+        )
+        self.sums = {
+            layer.name: k.buffer(k.padded(layer.n_in), k.padded(layer.n_out))
+            for layer in member.linears
+        }
+        self.tables = Tables(member) if design.curved else None
+        if design.curved:
+            self.noise, self.chances = k.array("noise", 1), k.array("chances", 1)
+            self.entries = k.buffer(member.stages, TILE, member.room, kind=INDEX)
+
+    def gradients(self, own: Value) -> None:
+        k, count = self.k, self.k.size("cells", 1)
+        self.member.load(own)
+        if self.tables:
+            self.tables.build(own)
+        for first in k.range(count, TILE):
+            self._tile(own, first, (count - first).at_most(TILE))
+        self._unload(own)
+        if self.tables:
+            self.tables.backward(own)
+
+    def _tile(self, own: Value, first: Value, rows: Value) -> None:
+        k, member, trace = self.k, self.member, self.trace
+
+        def read(stage: Value, row: Value, j: Lanes) -> Value:
+            cells: Array = self.cells[own, first + row]
+            if self.tables is None:
+                return member.reading(cells, None, stage, j)
+            # Rounding at random is the interpolation on average, at half its cost.
+            entry, between = member.place(cells, stage, j)
+            entry += (between > self.chances[first + row]).to(INDEX)
+            self.entries[stage, row, j] = entry
+            noise = self.noise[j + (self.offsets[first + row] + stage * member.inputs)]
+            found: Value = self.tables.values[stage, entry] + noise
+            return found
+
+        def kept(stage: Value, row: Value, j: Lanes) -> Value:
+            assert self.kept is not None
+            found: Value = self.kept[j + (self.offsets[first + row] + stage * member.width)]
+            return found
+
+        dropout = kept if self.task.dropout else None
+        outputs = member.forward(trace, rows, read, dropout)
+        for row in k.range(rows):
+            self.fits[own, first + row] = self._loss(
+                outputs[row],
+                member.at_head[-1][row],
+                self.y[own, first + row],
+                self.row_weights[own, first + row],
+            )
+        wide, last = member.wide, member.stages - 1
+        for stage in member.backward(Gradients(trace, wide), rows, dropout):
+            signal, sums = member.at_stage, self.sum_state[stage]
+            shape = member.n_read[stage] + 1, rows, 3 * wide
+            product(k, self.sum_x[stage], trace.x[stage].T, signal, shape, add=first)
+            depth = member.state_depth(stage, rows)
+            product(k, sums, trace.state[stage].T, signal, (wide, depth, 2 * wide), add=first)
+            signal, sums = signal.part(0, 2 * wide), sums.part(0, 2 * wide)
+            product(k, sums, trace.reset_state[stage].T, signal, (wide, depth, wide), add=first)
+            if self.tables:
+                member.carry_to_x(stage, rows, 0, 2 * wide + member.width)
+                for row in k.range(rows):
+                    for j in k.exact_lanes(member.n_read[stage]):
+                        entry = self.entries[stage, row, j]
+                        self.tables.gradient[stage, entry] += member.at_x[row, j]
+            elif self.by_cells:
+                member.carry_to_x(stage, rows, 0, 2 * wide + member.width, add=last - stage)
+        self._ends(own, first, rows)
+
+    def _loss(self, outputs: Array, gradient: Array, y: Value, weight: Value) -> Value:
+        k, count = self.k, self.member.head[-1].n_out
+        if self.task.regression:
+            error: Value = outputs[0] - y
+            gradient[0] = 2.0 * weight * error.at_least(0.0 - self.huber).at_most(self.huber)
+            return error * error
+        fit = Variable(k.constant(0.0))
+        with k.when(count < 2):
+            sign = (2 * y - 1).to(k.real)
+            gradient[0] = 0.0 - weight * sign * sigmoid(0.0 - sign * outputs[0])
+            fit.value = sigmoid(sign * outputs[0])
+        with k.when(count > 1):
+            top, total = Variable(outputs[0]), Variable(k.constant(0.0))
+            for at in k.range(count):
+                top.value = top.value.at_least(outputs[at])
+            for at in k.range(count):
+                gradient[at] = exp(outputs[at] - top.value)
+                total.value += gradient[at]
+            for at in k.range(count):
+                probability, is_true = gradient[at] / total.value, at.equals(y)
+                gradient[at] = weight * (probability - is_true.to(k.real))
+                fit.value = is_true.where(probability, fit.value)
+        return fit.value
+
+    def _ends(self, own: Value, first: Value, rows: Value) -> None:
+        """The gradients of the head, of the start state's map and of embedded inputs."""
+        k, member, trace = self.k, self.member, self.trace
+
+        def add(layer: Linear, x: Array, signal: Array) -> None:
+            shape = layer.n_in, rows, layer.n_out
+            product(k, self.sums[layer.name], x.T, signal, shape, add=first)
+
+        inputs = [trace.state[member.stages], *trace.head_after]
+        for layer, x, signal, by_bias in zip(
+            member.head, inputs, member.at_head, self.by_bias, strict=False
+        ):
+            add(layer, x, signal)
+            for j in k.exact_lanes(layer.n_out):
+                total = Variable(by_bias[own, j])
+                for row in k.range(rows):
+                    total.value += signal[row, j]
+                by_bias[own, j] = total.value
+        if not member.curved:
+            add(member.start, trace.x[0], member.at_state)
+        if self.by_cells:
+            shape = rows, member.width, member.inputs
+            product(k, member.at_x, member.at_state, member.start.backward, shape, add=1)
+            for row in k.range(rows):
+                for j in k.exact_lanes(member.inputs):
+                    self.by_cells[own, first + row, j] = member.at_x[row, j]
+
+    def _unload(self, own: Value) -> None:
+        """Bring the sums to the layout of the network's weights."""
+        k, member = self.k, self.member
+        for stage in k.range(member.stages):
+            count, by_gains = member.n_read[stage], self.by_gains[own, stage]
+            for at in k.range(member.inputs):
+                by_gains[at] = 0.0
+            for path, (by_state, by_x, by_bias) in self.by_paths.items():
+                for out, place in member.units(path):
+                    by_bias[own, stage, out] = self.sum_x[stage, count, place]
+                    for j in k.exact_lanes(member.width):
+                        by_state[own, stage, out, j] = self.sum_state[stage].T[place, j]
+                    for j in k.exact_lanes(count):
+                        found = self.sum_x[stage].T[place, j]
+                        if path == "gates" and not member.curved:
+                            by_gains[j] += found * member.paths[path][1][own, stage, out, j]
+                            found *= member.gains[own, stage, j]
+                        by_x[own, stage, out, member.inputs_at(stage, j)] = found
+        for layer in member.linears:
+            for out in k.range(layer.n_out):
+                for j in k.exact_lanes(layer.n_in):
+                    self.by_linear[layer.name][own, out, j] = self.sums[layer.name].T[out, j]
