@@ -29,3 +29,9 @@ def _gpu(request):
 
         if not torch.cuda.is_available():
             request.getfixturevalue("simulated")
+
+
+@pytest.fixture
+def without_kernels(monkeypatch):
+    """The CPU runs PyTorch's passes, as a GPU or a very wide network does."""
+    monkeypatch.setattr("gandalf_explain.gandalf.compiled.MAX_WIDTH", 0)

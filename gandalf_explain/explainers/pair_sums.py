@@ -1,4 +1,4 @@
-"""Adding up a method's contributions over its pairs: by a kernel on a CPU, and by tiles elsewhere."""
+"""Adding up a method's contributions over its pairs, by a CPU's kernel or in PyTorch's tiles."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A training step on a CPU: one kernel for the stages, head and curves, and autograd for the rest."""
+"""A training step on a CPU: a kernel for the stages, head and curves, and autograd for masks."""
 
 import torch
 from torch import Tensor

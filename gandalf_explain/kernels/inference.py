@@ -95,7 +95,7 @@ class _Attribution:
 
 @cache
 def gradient_shap_kernel(design: Design, dtype: torch.dtype) -> Compiled:
-    """A row's samples meet the background's rows from `first_partner` on, and start over at its end.
+    """A row's samples meet the background's rows from `first_partner` on, in a ring.
 
     `alphas` is rows × samples. `parts`, rows × samples × outputs × inputs, is summed over members.
     """

@@ -68,7 +68,7 @@ class Kernel(Function):
         return Array(pointer, kind, (*strides[1:-1], 1))
 
     def items(self, count: Value) -> Iterator[Value]:
-        """Threads take the next item as they come free. Without buffers, a call gives their size."""
+        """Each thread takes the next item. Without buffers, a call only gives their size."""
         with self.when(self.emit("icmp ne ptr %buffers, null", "i1")), self.repeating() as again:
             item = self.emit("atomicrmw add ptr %taken, i64 1 monotonic", INT)
             with self.when(item < count):
@@ -108,10 +108,10 @@ class Call:
     """A kernel with its tensors, to be run as often as their contents change."""
 
     def __init__(self, kernel: Compiled, tensors: Mapping[str, Tensor], most_threads: int) -> None:
-        self._function, self._tensors = kernel.function, dict(tensors)
+        self._kernel, self._tensors = kernel, dict(tensors)
         slots = [_slot_value(tensors[name], name, kind, axis) for name, kind, axis in kernel.slots]
         self._arguments = np.array(slots, dtype=np.int64)
-        size = self._function(self._arguments.ctypes.data, None, None)
+        size = self._kernel.function(self._arguments.ctypes.data, None, None)
         threads = max(1, min(most_threads, torch.get_num_threads()))
         self._buffers = [np.zeros(size + _CACHE_LINE, dtype=np.uint8) for _ in range(threads)]
 
@@ -121,7 +121,7 @@ class Call:
         def work(buffers: np.ndarray) -> None:
             start = buffers.ctypes.data
             aligned = start + -start % _CACHE_LINE
-            self._function(self._arguments.ctypes.data, aligned, ctypes.byref(taken))
+            self._kernel.function(self._arguments.ctypes.data, aligned, ctypes.byref(taken))
 
         helpers = [_pool(os.getpid()).submit(work, each) for each in self._buffers[1:]]
         work(self._buffers[0])

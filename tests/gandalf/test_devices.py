@@ -15,7 +15,7 @@ from gandalf_explain.core import devices
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.explainers.gradients import Method, attribute_block
 from gandalf_explain.explainers.stages import split_chunks
-from gandalf_explain.gandalf import training
+from gandalf_explain.gandalf import compiled, training
 from gandalf_explain.gandalf.batch import BatchPass
 from gandalf_explain.gandalf.fitting import prepare
 from gandalf_explain.gandalf.optimizer import CUDAGraphStep
@@ -169,6 +169,7 @@ def limit_memory(monkeypatch, most_rows):
         return layers(self, x)
 
     monkeypatch.setattr(ForwardPass, "layers", limited)
+    monkeypatch.setattr(compiled, "MAX_WIDTH", 0)
     return refused
 
 
@@ -191,7 +192,9 @@ def test_running_out_of_memory_gives_the_same_numbers_in_smaller_chunks(
     assert refused
 
 
-def test_validation_goes_on_in_smaller_chunks(model, case, monkeypatch):
+@pytest.mark.usefixtures("without_kernels")
+def test_validation_goes_on_in_smaller_chunks(case, monkeypatch):
+    model = fit(case)
     refused = limit_memory(monkeypatch, 10)
     np.testing.assert_allclose(fit(case).history_.validation, model.history_.validation, rtol=1e-5)
     assert refused
@@ -236,6 +239,7 @@ def test_an_absent_device_is_a_clear_error(name, cause):
         fit("regression", device=name)
 
 
+@pytest.mark.usefixtures("without_kernels")
 def test_memory_in_attribution_does_not_grow_with_rows_and_samples(monkeypatch):
     model, widest, layers = fit("regression"), [], ForwardPass.layers
     monkeypatch.setattr(devices, "_CPU_CHUNK_BYTES", 2**20)

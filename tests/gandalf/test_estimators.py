@@ -333,6 +333,7 @@ def test_every_option_learns_and_is_explained_exactly(options):
     assert ge.deep_lift(model, table[:10]).completeness_error() < 1e-4
 
 
+@pytest.mark.usefixtures("without_kernels")
 def test_mixed_precision_follows_full_precision_closely():
     full, mixed = (regressor(mixed_precision=m, max_epochs=3).fit(X, Y) for m in (False, True))
     assert 0 < np.abs(mixed.predict(X) - full.predict(X)).mean() < 0.05 * Y.std()

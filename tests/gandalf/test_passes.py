@@ -120,9 +120,10 @@ def test_flat_adamw_equals_torchs():
     ]
     reference = torch.optim.AdamW(groups, betas=(0.9, 0.99))
     schedule = torch.tensor([0.5, 1.0, 0.7, 0.2], dtype=torch.float64)
-    for share, factors in zip(schedule, FlatAdamW.factors(schedule), strict=True):
+    for share, factors in zip(schedule, FlatAdamW.factors_for(schedule), strict=True):
         loss = ours(ours.embed(encoded)).square().sum()
-        flat.step(torch.autograd.grad(loss, flat.parameters), factors)
+        flat.factors.copy_(factors)
+        flat.step(torch.autograd.grad(loss, flat.parameters))
         for group, (rate, _) in zip(reference.param_groups, options, strict=True):
             group["lr"] = rate * float(share)
         reference.zero_grad()
