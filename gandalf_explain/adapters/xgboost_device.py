@@ -16,11 +16,14 @@ import xgboost
 from torch import Tensor
 from torch.utils import dlpack
 
+from gandalf_explain.adapters.xgboost_forest import Forest, read_forest
 from gandalf_explain.core.devices import cupy_on, ran_on
 from gandalf_explain.core.errors import warn
 
 # Before XGBoost 3.3, TreeSHAP on a GPU sends rows down wrong branches past this many levels.
 _MAX_GPU_LEVELS = 32
+# With fewer rows, reading the trees and compiling their kernel would not pay.
+_MIN_FOREST_ROWS = 2_000
 # A GPU that is out of memory raises XGBoost's general error, or CuPy's `MemoryError`.
 GPU_FAILURES = (xgboost.core.XGBoostError, MemoryError)
 
@@ -62,6 +65,8 @@ class PlacedBooster:
 
     def margins(self, encoded: Tensor) -> Tensor:
         """The sums of the trees in float64, on the rows' device."""
+        if self.device == "cpu" and len(encoded) >= _MIN_FOREST_ROWS and self._forest:
+            return self._compiled(self._forest.margins, encoded)
 
         def predict(booster: xgboost.Booster, rows: Any) -> Any:
             # In place, a booster on a GPU would warn of rows on the host.
@@ -73,11 +78,18 @@ class PlacedBooster:
 
     def contributions(self, encoded: Tensor) -> Tensor:
         """Rows × outputs × (inputs, then the base value). XGBoost returns these to the host."""
+        if self.device == "cpu" and self._forest:
+            return self._compiled(self._forest.contributions, encoded)
 
         def predict(booster: xgboost.Booster, rows: Any) -> Any:
             return booster.predict(self._matrix(rows), pred_contribs=True, strict_shape=True)
 
         return self._run(predict, encoded, "cpu" if self.levels > _MAX_GPU_LEVELS else self.device)
+
+    @staticmethod
+    def _compiled(kernel: Callable[[np.ndarray], Tensor], encoded: Tensor) -> Tensor:
+        ran_on("cpu")
+        return kernel(handed_over(encoded, "cpu")).to(encoded.device, torch.float64)
 
     def _run(
         self, predict: Callable[[xgboost.Booster, Any], Any], encoded: Tensor, device: str
@@ -98,6 +110,10 @@ class PlacedBooster:
 
     def _matrix(self, rows: Any) -> xgboost.DMatrix:
         return xgboost.DMatrix(rows, feature_types=self.feature_types, enable_categorical=True)
+
+    @cached_property
+    def _forest(self) -> Forest | None:
+        return read_forest(self.booster)
 
     @cached_property
     def _on_cpu(self) -> xgboost.Booster:

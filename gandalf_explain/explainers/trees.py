@@ -12,7 +12,7 @@ from gandalf_explain.explainers.blocks import Block, RowBlocks, gather
 from gandalf_explain.model import HasTrees, predict_raw
 from gandalf_explain.results.attributions import Attributions
 
-_CHUNK_ROWS = 256
+_CHUNK_ROWS = 1_024
 
 
 def xgboost_importance(predictor: HasTrees) -> dict[str, pd.Series]:

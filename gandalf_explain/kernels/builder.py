@@ -69,6 +69,19 @@ class Value:
     def __lshift__(self, other: Any) -> "Value":
         return self._binary("shl", "", self, other)
 
+    def __rshift__(self, other: Any) -> "Value":
+        """Zeros come in from the left."""
+        return self._binary("lshr", "", self, other)
+
+    def __and__(self, other: Any) -> "Value":
+        return self._binary("and", "", self, other)
+
+    def __or__(self, other: Any) -> "Value":
+        return self._binary("or", "", self, other)
+
+    def __invert__(self) -> "Value":
+        return self._binary("xor", "", self, -1)
+
     __radd__, __rmul__ = __add__, __mul__
 
     def _compared(self, how: str, other: Any) -> "Value":

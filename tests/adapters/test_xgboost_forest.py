@@ -1,0 +1,96 @@
+"""The compiled sums and TreeSHAP of a booster's trees, against XGBoost's own."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gandalf_explain.adapters import xgboost_device, xgboost_forest
+from gandalf_explain.adapters.xgboost_forest import read_forest
+from gandalf_explain.kernels import forest, runtime
+
+TYPES = ["q", "q", "q", "c", "c"]
+
+
+def table(rows, seed):
+    rng = np.random.default_rng(seed)
+    levels = [rng.integers(count, size=rows) for count in (5, 3, 70)]
+    cells = np.column_stack([rng.normal(size=(rows, 2)), *levels]).astype(np.float32)
+    score = cells[:, 0] * cells[:, 1] + cells[:, 2] / 2 + (cells[:, 3] == 1) + np.sin(cells[:, 4])
+    gaps = rng.random(cells.shape) < 0.1
+    return np.where(gaps, np.nan, cells), score + gaps @ [2, -2, 0, 2, -2]
+
+
+def trained(rounds=8, **settings):
+    cells, score = table(600, 0)
+    classes = settings.get("num_class", 2 * ("binary" in settings.get("objective", "")))
+    y = np.digitize(score, np.linspace(0, 3, classes + 1)[1:-1]) if classes else np.abs(score)
+    matrix = xgboost.DMatrix(cells, y, feature_types=TYPES, enable_categorical=True)
+    return xgboost.train(settings, matrix, rounds)
+
+
+def own_margins(booster, cells):
+    return booster.inplace_predict(cells, predict_type="margin", strict_shape=True)
+
+
+def assert_as_xgboost(booster):
+    cells = table(1_300, 1)[0]
+    odd = [-1, -0.5, -0.0, 1.5, 31, 32, 70, 95, 96, 1e9, 3e38, -3e38]
+    cells[: 5 * len(odd)] = np.random.default_rng(0).choice(odd, (5 * len(odd), 5))
+    # Training rows lie exactly on the cuts.
+    cells = np.concatenate([cells, table(600, 0)[0]])
+    read, margins = read_forest(booster), own_margins(booster, cells)
+    matrix = xgboost.DMatrix(cells, feature_types=booster.feature_types, enable_categorical=True)
+    shap = booster.predict(matrix, pred_contribs=True, strict_shape=True)
+    for rows in (len(cells), 513, 1, 0):
+        assert_array_equal(read.margins(cells[:rows]), margins[:rows])
+        assert_allclose(read.contributions(cells[:rows]), shap[:rows], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"max_depth": 1},
+        {"max_depth": 8, "min_child_weight": 0},
+        {"objective": "binary:logistic", "max_cat_to_onehot": 100},
+        {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2, "subsample": 0.7},
+        {"objective": "count:poisson", "grow_policy": "lossguide", "max_leaves": 5},
+        {"gamma": 30, "rounds": 20},
+    ],
+    ids=str,
+)
+def test_sums_equal_xgboosts_to_the_bit_and_tree_shap_to_rounding(settings):
+    assert_as_xgboost(trained(**settings))
+
+
+def test_pruned_trees_without_categories():
+    cells, score = table(600, 0)
+    booster = xgboost.train({"tree_method": "exact", "gamma": 9}, xgboost.DMatrix(cells, score), 5)
+    assert_as_xgboost(booster)
+
+
+def test_narrower_vectors_give_the_same(monkeypatch):
+    monkeypatch.setattr(runtime, "vector_bits", lambda: 256)
+    for name in ("sums_kernel", "tree_shap_kernel"):
+        monkeypatch.setattr(xgboost_forest, name, cache(getattr(forest, name).__wrapped__))
+    assert_as_xgboost(trained())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_depth": 9, "min_child_weight": 0},
+        {"booster": "dart", "rate_drop": 0.5},
+        {"gamma": 1e9},
+    ],
+    ids=str,
+)
+def test_other_boosters_predict_for_themselves(settings):
+    booster, cells = trained(**settings), table(xgboost_device._MIN_FOREST_ROWS, 1)[0]
+    assert read_forest(booster) is None
+    margins = xgboost_device.PlacedBooster(booster, "cpu", TYPES, 70).margins(torch.tensor(cells))
+    assert_array_equal(margins.view(-1, 1), own_margins(booster, cells))
