@@ -65,10 +65,10 @@ class PlacedBooster:
 
     def margins(self, encoded: Tensor) -> Tensor:
         """The sums of the trees in float64, on the rows' device."""
-        if self.device == "cpu" and len(encoded) >= _MIN_FOREST_ROWS and self._forest:
-            return self._compiled(self._forest.margins, encoded)
 
         def predict(booster: xgboost.Booster, rows: Any) -> Any:
+            if len(encoded) >= _MIN_FOREST_ROWS and (forest := self._compiled(booster)):
+                return forest.margins(rows)
             # In place, a booster on a GPU would warn of rows on the host.
             if booster is self.booster and self.device != "cpu" and isinstance(rows, np.ndarray):
                 return booster.predict(self._matrix(rows), output_margin=True)
@@ -78,18 +78,13 @@ class PlacedBooster:
 
     def contributions(self, encoded: Tensor) -> Tensor:
         """Rows × outputs × (inputs, then the base value). XGBoost returns these to the host."""
-        if self.device == "cpu" and self._forest:
-            return self._compiled(self._forest.contributions, encoded)
 
         def predict(booster: xgboost.Booster, rows: Any) -> Any:
+            if forest := self._compiled(booster):
+                return forest.contributions(rows)
             return booster.predict(self._matrix(rows), pred_contribs=True, strict_shape=True)
 
         return self._run(predict, encoded, "cpu" if self.levels > _MAX_GPU_LEVELS else self.device)
-
-    @staticmethod
-    def _compiled(kernel: Callable[[np.ndarray], Tensor], encoded: Tensor) -> Tensor:
-        ran_on("cpu")
-        return kernel(handed_over(encoded, "cpu")).to(encoded.device, torch.float64)
 
     def _run(
         self, predict: Callable[[xgboost.Booster, Any], Any], encoded: Tensor, device: str
@@ -111,9 +106,13 @@ class PlacedBooster:
     def _matrix(self, rows: Any) -> xgboost.DMatrix:
         return xgboost.DMatrix(rows, feature_types=self.feature_types, enable_categorical=True)
 
+    def _compiled(self, booster: xgboost.Booster) -> Forest | None:
+        """The quicker stand-in of a booster that runs on the CPU."""
+        return None if booster is self.booster and self.device != "cpu" else self._forest
+
     @cached_property
     def _forest(self) -> Forest | None:
-        return read_forest(self.booster)
+        return read_forest(self._on_cpu)
 
     @cached_property
     def _on_cpu(self) -> xgboost.Booster:

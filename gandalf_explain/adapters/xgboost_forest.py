@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 import xgboost
-from torch import Tensor
 
 from gandalf_explain.kernels.forest import MAX_DEPTH, sums_kernel, tree_shap_kernel
 from gandalf_explain.kernels.runtime import Call, Compiled
@@ -43,19 +42,19 @@ class Forest:
     def depth(self) -> int:
         return len(self.layers) - 1
 
-    def margins(self, cells: np.ndarray) -> Tensor:
+    def margins(self, cells: np.ndarray) -> np.ndarray:
         """Rows × outputs in float32, added up in XGBoost's order and so with its rounding."""
         sums = np.empty((len(cells), len(self.base)), dtype=np.float32)
         threads = len(cells) // _ROWS_A_THREAD
         self._run(sums_kernel(self.depth), cells, threads, sums=sums, **self._trees)
-        return torch.from_numpy(sums)
+        return sums
 
-    def contributions(self, cells: np.ndarray) -> Tensor:
+    def contributions(self, cells: np.ndarray) -> np.ndarray:
         """TreeSHAP in float32: rows × outputs × (features, then the base value)."""
         shap = np.empty((len(cells), len(self.base), self.n_features + 1), dtype=np.float32)
         paths, shap[..., -1] = self._paths
         self._run(tree_shap_kernel(self.depth), cells, len(cells), shap=shap, **paths)
-        return torch.from_numpy(shap)
+        return shap
 
     def _run(self, kernel: Compiled, cells: np.ndarray, threads: int, **arrays: np.ndarray) -> None:
         if cells.shape[1] != self.n_features:  # Kernels check no bounds.
