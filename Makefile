@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint setup
+.PHONY: demo test test-lowest lint setup gpu-check
 
 demo: setup
 	$(BIN)/gandalf-explain demo --overwrite
@@ -21,6 +21,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# It installs nothing, so it needs no network: without .venv it takes $(PYTHON) as it is.
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m analyses.gpu_check $(GPU_CHECK_OPTIONS)
 
 setup: .venv/installed
 

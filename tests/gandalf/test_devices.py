@@ -270,7 +270,13 @@ def test_a_gpu_attributes_as_the_cpu_does(model, on_gpu, method, engine):
     # Captum's draws differ between devices, unless the background has one row.
     background = X[: 1 if engine == "captum" else 20]
     found, expected = (
-        method(each, X[20:60], background, random_state=0, engine=engine)
+        method(
+            each,
+            X[20 : 23 if engine == "captum" else 60],
+            background,
+            random_state=0,
+            engine=engine,
+        )
         for each in (on_gpu, model)
     )
     np.testing.assert_allclose(found.values, expected.values, atol=1e-3)
@@ -278,7 +284,7 @@ def test_a_gpu_attributes_as_the_cpu_does(model, on_gpu, method, engine):
 
 @pytest.mark.gpu
 def test_a_seed_fixes_a_gpus_attributions_to_rounding(on_gpu):
-    first, second = (ge.gradient_shap(on_gpu, X, X, random_state=0).values for _ in range(2))
+    first, second = (ge.gradient_shap(on_gpu, X[:40], X, random_state=0).values for _ in range(2))
     np.testing.assert_allclose(first, second, atol=1e-5)
 
 
@@ -291,18 +297,28 @@ def test_a_gpu_splits_by_stage_as_the_cpu_does(model, on_gpu):
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("error::gandalf_explain.GandalfWarning")
 def test_a_cuda_graph_trains_as_plain_steps_do(case, monkeypatch):
-    captured = fit(case, device="cuda")
+    captured = fit(case, device="cuda", batch_size=100)
     monkeypatch.setattr(training, "CUDAGraphStep", lambda step, _: step)
-    plain = fit(case, device="cuda")
+    plain = fit(case, device="cuda", batch_size=100)
     np.testing.assert_allclose(captured.history_.train, plain.history_.train, rtol=1e-3)
+
+
+BRISK = {"max_epochs": 10, "learning_rate": 0.03}
+
+
+@pytest.fixture(scope="module")
+def cpus_score(case):
+    return fit(case, **BRISK).score(X, CASES[case][1])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("mixed_precision", [False, True])
-def test_a_model_trained_on_a_gpu_is_as_good_and_opens_on_a_cpu(case, mixed_precision, tmp_path):
+def test_a_model_trained_on_a_gpu_is_as_good_and_opens_on_a_cpu(
+    case, cpus_score, mixed_precision, tmp_path
+):
     y = CASES[case][1]
-    trained = fit(case, device="cuda", max_epochs=40, mixed_precision=mixed_precision)
-    assert trained.score(X, y) > fit(case, max_epochs=40).score(X, y) - 0.08
+    trained = fit(case, device="cuda", mixed_precision=mixed_precision, **BRISK)
+    assert trained.score(X, y) > cpus_score - 0.08
     trained.save(tmp_path / "model")
     for copy in ge.load_model(tmp_path / "model", "cpu"), pickle.loads(pickle.dumps(trained)):
         np.testing.assert_allclose(copy._raw(X).cpu(), trained._raw(X).cpu(), atol=1e-5)

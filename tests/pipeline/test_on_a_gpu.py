@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xgboost
 from typer.testing import CliRunner
 
 import gandalf_explain as ge
@@ -65,12 +66,13 @@ def test_a_whole_report_runs_there_and_says_where(tmp_path):
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     used = json.loads((tmp_path / "out/results.json").read_text())["run"]["devices"]
-    inputs = used.pop("XGBoost's inputs")
-    assert inputs == (["cuda:0"] if devices.cupy_on(CUDA) else ["cpu"])
-    assert {work for work, where in used.items() if where == ["cuda:0"]} == {
-        *("Training GANDALF", "Training XGBoost", "Shapley values", "GradientSHAP", "DeepLIFT"),
-        *("TreeSHAP", "Removal curves", "Scores", "NDCG", "Bootstrap", "Effects", "Interactions"),
-    }
+    on_gpu = {"Training GANDALF", "GradientSHAP", "DeepLIFT", "NDCG", "Bootstrap"}
+    with_trees = {"Shapley values", "Removal curves", "Scores", "Effects", "Interactions"}
+    assert all("cuda:0" in used[work] for work in on_gpu | with_trees)
+    if xgboost.build_info().get("USE_CUDA"):
+        on_gpu |= {*with_trees, "Training XGBoost", "TreeSHAP"}
+        on_gpu |= {"XGBoost's inputs"} if devices.cupy_on(CUDA) else set()
+    assert {work for work, where in used.items() if where == ["cuda:0"]} == on_gpu
     assert used["Leak check"] == used["Fitting the encoder"] == ["cpu"]
     assert "On cuda:0: Training GANDALF, " in (tmp_path / "out/report.html").read_text()
     assert ge.load_report(tmp_path / "out").importance.index[0] == "b"

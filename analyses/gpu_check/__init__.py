@@ -1,0 +1,1 @@
+"""The GPU against the CPU and against Captum, on a made-up table: `make gpu-check`."""
