@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -5,11 +6,30 @@ import pytest
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_configure():
+    # With torch and the rest loaded, each full collection walks a million objects.
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("the folder of real tables and reference values is not beside the checkout")
     return SHARED
+
+
+@pytest.fixture
+def blank_pictures(monkeypatch):
+    """Drawing a report takes many seconds, and most tests are about something else."""
+    from gandalf_explain.plots.picture import Picture
+    from gandalf_explain.report import drawing, page
+
+    monkeypatch.setattr(drawing, "_spare_cores", lambda: 0)
+    monkeypatch.setattr(page, "render", lambda *_, **__: Picture("<svg/>", b"png", 10, 10))
 
 
 @pytest.fixture

@@ -5,8 +5,6 @@ from typer.testing import CliRunner
 
 import gandalf_explain as ge
 from gandalf_explain.cli import app
-from gandalf_explain.plots.picture import Picture
-from gandalf_explain.report import drawing, page
 
 SMALL = {"effort": "quick", "n_stages": 2, "max_epochs": 12, "verbose": False}
 
@@ -42,10 +40,8 @@ def report(explain):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch):
+def command(tmp_path, monkeypatch, blank_pictures):
     """Runs in a folder with t.csv. Figures are blank: drawing them has tests of its own."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(page, "render", lambda *_, **__: Picture("<svg/>", b"png", 10, 10))
-    monkeypatch.setattr(drawing, "_spare_cores", lambda: 0)
     _customers().to_csv("t.csv", index=False)
     return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False)

@@ -59,7 +59,7 @@ def labelled(predictor, y):
     return Rows(predictor.codebook.values(X), torch.from_numpy(predictor.target.encode(y)))
 
 
-def test_a_whole_report_runs_there_and_says_where(tmp_path):
+def test_a_whole_report_runs_there_and_says_where(tmp_path, blank_pictures):
     X.assign(y=Y > 0).to_csv(tmp_path / "table.csv", index=False)
     flags = "--target y --device cuda --quick --members 2 --stages 1 --epochs 6 --by shop --out"
     arguments = ["report", str(tmp_path / "table.csv"), *flags.split(), str(tmp_path / "out")]

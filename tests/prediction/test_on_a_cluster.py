@@ -14,11 +14,18 @@ dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+FORKED = {"distributed.worker.multiprocessing-method": "forkserver"}
 
 
 @pytest.fixture(scope="module")
 def client():
+    # Workers that start as copies of one process need not each import torch.
+    with dask.config.set(FORKED):
+        distributed.utils.get_mp_context().set_forkserver_preload(
+            ["distributed", predict.__module__]
+        )
     with (
+        dask.config.set(FORKED),
         # Otherwise a worker may spend half a minute calling the one that was killed.
         dask.config.set({"distributed.comm.timeouts.connect": "4s"}),
         # Two are killed, and Dask does not always start them again.

@@ -21,8 +21,6 @@ from gandalf_explain.evaluation.verdict import judge_masks
 from gandalf_explain.evaluation.waterfalls import explain_rows
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
-from gandalf_explain.plots.picture import Picture
-from gandalf_explain.report import page
 from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
 from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
 from gandalf_explain.results.checks import Check, ColumnGroup, ColumnGroups, ColumnTests
@@ -212,9 +210,3 @@ def with_every_option():
 @pytest.fixture(scope="session")
 def results():
     return _with_every_option(_results())
-
-
-@pytest.fixture
-def blank_pictures(monkeypatch):
-    """Drawing takes seconds, and most tests are about something else."""
-    monkeypatch.setattr(page, "render", lambda *_, **__: Picture("<svg/>", b"png", 10, 10))

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from urllib.parse import quote
 
 import pytest
@@ -54,7 +54,7 @@ def browser():
     except ImportError:
         unavailable("Playwright is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +90,13 @@ def no_message_error_or_request(trouble):
 
 @pytest.fixture(scope="module")
 def visit(browser, trouble):
-    def visit(path, width=DESKTOP, **options):
-        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
+    # Chromium takes a second to make a context, so pages share one where they can.
+    context = cache(partial(browser.new_context, offline=True))
+
+    def visit(path, width=DESKTOP, color_scheme="light", **options):
+        page = context(**options).new_page()
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=color_scheme)
         page.set_default_timeout(15_000)
         own = (path.as_uri(), "data:")
         page.on("console", lambda message: trouble.append(message.text))
