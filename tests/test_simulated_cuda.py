@@ -137,18 +137,21 @@ def test_a_planted_encoder_that_stays_behind_is_caught(simulated, monkeypatch):
 
 
 def test_a_planted_read_in_the_training_step_is_caught(simulated, monkeypatch):
+    def guarded(self, gradients):
+        if gradients[0].isfinite().all():
+            step(self, gradients)
+
     step = FlatAdamW.step
-    monkeypatch.setattr(
-        FlatAdamW, "step", lambda s, g, factors: factors[0] < 0 or step(s, g, factors)
-    )
+    monkeypatch.setattr(FlatAdamW, "step", guarded)
     with pytest.warns(ge.GandalfWarning, match="without a CUDA graph.*capturing"):
         fit()
 
 
 def test_a_planted_schedule_that_a_graph_freezes_is_caught(simulated, monkeypatch):
-    def by_python(self, gradients, factors):
+    def by_python(self, gradients):
         calls.append(None)
-        step(self, gradients, factors * len(calls))
+        self.factors *= 1 / len(calls)
+        step(self, gradients)
 
     def losses():
         calls.clear()

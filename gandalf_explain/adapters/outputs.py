@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gandalf_explain.core.errors import InputError, counted, listed
 from gandalf_explain.data.target import TRANSFORMS, Target, Task, in_order
+from gandalf_explain.io.frames import on_host
 
 Scale = Literal["quantity", "probability", "logit"]
 
@@ -122,7 +123,11 @@ def read_outputs(
 
 def own_target(width: int, task: Task | None, labels: Sequence[Any] | None, y: Any) -> Target:
     """The target of a model with `width` outputs. `y`, if given, names classes that it numbers."""
-    if task != "regression" and y is not None and pd.Series(np.ravel(y)).nunique() == max(width, 2):
+    if (
+        task != "regression"
+        and y is not None
+        and pd.Series(np.ravel(on_host(y))).nunique() == max(width, 2)
+    ):
         return Target.fit(pd.Series(np.ravel(y), name="y"), "classification")
     if task == "regression" or (task is None and width == 1):
         return Target("y", "regression")

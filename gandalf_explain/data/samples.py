@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.target import Target
+from gandalf_explain.io.frames import on_host
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def by_label(given: Any, labels: Any, what: str = "sample weights") -> Any:
     if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
         given = given.iloc[:, 0]
     if not isinstance(given, pd.Series) or not isinstance(labels, pd.Index):
-        return given
+        return on_host(given)
     if given.index.equals(labels):
         return given
     if covers(given, labels):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gandalf_explain.core.errors import InputError, counted, listed, unknown_name
 from gandalf_explain.data.missing import without_codes
+from gandalf_explain.io.frames import on_host
 
 Task = Literal["classification", "regression"]
 Label = str | int | float | bool
@@ -232,7 +233,7 @@ def _labels(y: Any) -> pd.Series:
     """The labels in a NumPy dtype, with infinities missing."""
     if isinstance(y, pd.Series) and not isinstance(y.dtype, np.dtype):
         y = y.astype(object).where(y.notna(), np.nan)
-    labels = pd.Series(np.asarray(y).ravel()).infer_objects()
+    labels = pd.Series(np.asarray(on_host(y)).ravel()).infer_objects()
     return labels.where(np.isfinite(labels)) if labels.dtype.kind == "f" else labels
 
 

@@ -36,7 +36,7 @@ from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.predictor import GandalfPredictor
 from gandalf_explain.gandalf.settings import Settings, check_settings
 from gandalf_explain.gandalf.training import EpochCallback
-from gandalf_explain.io.frames import as_frame, named_table
+from gandalf_explain.io.frames import as_frame, named_table, on_host
 from gandalf_explain.results.run import TrainingHistory
 
 
@@ -280,14 +280,14 @@ def checked_labels(y: Any, rows: int) -> pd.Series:
         raise InputError("GANDALF requires y to be passed, but the target y is None.")
     if not isinstance(y, pd.Series):
         name = y.columns[0] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
-        y = pd.Series(column_or_1d(y, warn=True), name=name)
+        y = pd.Series(column_or_1d(on_host(y), warn=True), name=name)
     if len(y) != rows:
         raise InputError(f"X has {rows:,} rows but y has {len(y):,}. Give one label a row.")
     return y
 
 
 def label_dtype(y: Any, classes: np.ndarray) -> np.dtype:
-    dtype = np.asarray(y).dtype
+    dtype = np.asarray(on_host(y)).dtype
     return dtype if dtype.kind in "iuf" else classes.dtype
 
 

@@ -18,6 +18,7 @@ from gandalf_explain.data.samples import by_label
 from gandalf_explain.data.target import Label, Target
 from gandalf_explain.gandalf.base import GandalfEstimator as GandalfEstimator
 from gandalf_explain.gandalf.files import SavedModel, read_model
+from gandalf_explain.io.frames import on_host
 from gandalf_explain.model import log_probabilities
 
 # What these decide is held by the codebook and the target.
@@ -190,7 +191,8 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, with a Series of weights aligned with `X` by label."""
-        return float(super().score(X, y, by_label(sample_weight, getattr(X, "index", None))))
+        weights = by_label(sample_weight, getattr(X, "index", None))
+        return float(super().score(X, on_host(y), weights))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -234,7 +236,8 @@ class GandalfRegressor(RegressorMixin, GandalfEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², with a Series of weights aligned with `X` by label."""
-        return float(super().score(X, y, by_label(sample_weight, getattr(X, "index", None))))
+        weights = by_label(sample_weight, getattr(X, "index", None))
+        return float(super().score(X, on_host(y), weights))
 
 
 @plain_torch()

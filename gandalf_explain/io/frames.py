@@ -24,6 +24,11 @@ def as_frame(table: Any) -> pd.DataFrame:
     return frame
 
 
+def on_host(cells: Any) -> Any:
+    """A tensor as an array, even from a GPU, and anything else as it is."""
+    return cells.detach().cpu().numpy() if hasattr(type(cells), "detach") else cells
+
+
 def named_table(table: Any) -> Any:
     """Cells that come with their names as a DataFrame, and anything else as it is.
 
@@ -38,7 +43,9 @@ def named_table(table: Any) -> Any:
         return table.to_frame().T.infer_objects()
     if isinstance(table, pd.Series) and isinstance(table.name, str):
         return table.to_frame()
-    return _from_named(table) if isinstance(table, Mapping) or _is_records(table) else table
+    return (
+        _from_named(table) if isinstance(table, Mapping) or _is_records(table) else on_host(table)
+    )
 
 
 def distinct_names(labels: Iterable[object]) -> list[str]:
@@ -91,8 +98,6 @@ def _from_named(table: Any) -> pd.DataFrame:
 
 
 def _from_array(table: Any) -> pd.DataFrame:
-    if hasattr(table, "detach"):
-        table = table.detach().cpu()
     if isinstance(table, list | tuple):
         table = np.array(table, dtype=object)
     cells = table if np.ma.isMaskedArray(table) else np.asarray(table)

@@ -86,6 +86,23 @@ def test_a_model_that_runs_on_the_host_is_on_record():
     assert used == {"Shapley values": ["cuda:0", "cpu"]}
 
 
+def test_rows_targets_and_weights_may_come_as_tensors_on_the_device():
+    def results(device):
+        rows, y = (torch.tensor(each.to_numpy(), device=device) for each in (X[["b", "flag"]], Y))
+        weights, classes = rows[:, 1] + 1, (y > 0).long()
+        fitted = ge.GandalfClassifier(**TINY, device="cpu").fit(rows, classes, weights)
+        options = {"sample_weight": weights, "random_state": 0}
+        return [
+            fitted.score(rows, classes, weights),
+            ge.effects(module, rows, [0], y=y, **options).frame()["effect"],
+            ge.ablation_curves(module, rows, y, [2, 1], n_random=0, **options).morf[0],
+        ]
+
+    module = torch.nn.Linear(2, 1).to(CUDA)
+    for found, expected in zip(results(CUDA), results(CPU), strict=True):
+        np.testing.assert_allclose(found, expected)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
