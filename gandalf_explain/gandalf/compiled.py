@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gandalf_explain.core.devices import chunk_rows, in_chunks
 from gandalf_explain.gandalf.curves import Curves
@@ -44,14 +44,14 @@ def named_weights(network: GandalfNetwork) -> dict[str, Tensor]:
 def curve_runs(curves: Curves) -> dict[str, Tensor]:
     """Where each input's entries lie in the curves' tables."""
     sizes = curves.starts.diff(append=curves.starts.new_tensor([len(curves.owner)]))
-    return {"starts": curves.starts, "sizes": sizes}
+    return {"starts": curves.starts.int(), "sizes": sizes.int()}
 
 
 @torch.no_grad()
 def predicting_tensors(network: GandalfNetwork, dtype: torch.dtype) -> dict[str, Tensor]:
     found, gains = named_weights(network), network.gflu.gains()
     if network.curves is not None:
-        found |= {"heights": network.curves.tables(), "gains": gains}
+        found |= {"heights": nn.functional.pad(network.curves.tables(), (0, 1)), "gains": gains}
     else:
         # Folded in the weights' own precision, which is how stored models were evaluated.
         for path in ("gates", "candidate") if network.gflu.masking == "all" else ("gates",):

@@ -87,4 +87,4 @@ def _basis(curves: Curves) -> dict[str, Tensor]:
     missing = runs["starts"] + runs["sizes"] - 1
     n_knots = (runs["sizes"] - 1) * ~curves.is_level[missing]
     own = {"mass": curves.mass, "line": curves.line}
-    return runs | own | {"n_knots": n_knots, "medians": curves.source[missing]}
+    return runs | own | {"n_knots": n_knots, "medians": curves.source[missing].int()}

@@ -8,11 +8,11 @@ takes tenths, and leaves it to the compiler whether a block of sums stays in vec
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 INT, INDEX = "i64", "i32"
-BITS = {"i1": 1, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
+BITS = {"i1": 1, "i32": 32, "i64": 64, "float": 32, "double": 64}
 _COMPARISONS = {"lt": ("slt", "olt"), "gt": ("sgt", "ogt"), "eq": ("eq", "oeq")}
 
 
@@ -65,6 +65,9 @@ class Value:
 
     def __rtruediv__(self, other: Any) -> "Value":
         return self._binary("sdiv", "fdiv", other, self)
+
+    def __mod__(self, other: Any) -> "Value":
+        return self._binary("srem", "frem", self, other)
 
     def __lshift__(self, other: Any) -> "Value":
         return self._binary("shl", "", self, other)
@@ -165,72 +168,48 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Array:
-    """Fewer indices than axes give a part. `Lanes` or a vector of indices give a vector.
-
-    A stride that is a Python number is 1, or 0 along an axis whose elements are all the same one.
-    """
+    """Fewer indices than axes give a part. `Lanes` along a contiguous last axis give a vector."""
 
     pointer: Value
     kind: str
     strides: tuple[Any, ...]
 
+    def _address(self, indices: Sequence[Any]) -> Value:
+        code, found = self.pointer.code, self.pointer
+        for axis, (index, stride) in enumerate(zip(indices, self.strides, strict=False)):
+            offset = code.whole(index.first if isinstance(index, Lanes) else index) * stride
+            start = code.settled(found) if axis else found
+            found = code.emit(f"getelementptr {self.kind}, {start}, {offset}", "ptr")
+        return found
+
     def part(self, *indices: Any) -> "Array":
         """The same axes, starting at these indices."""
-        code = self.pointer.code
-        steps = zip(indices, self.strides, strict=False)
-        moved = self.pointer
-        for index, stride in steps:
-            offset = code.whole(index) * stride
-            start = moved if code.steps_addresses else moved.frozen()
-            moved = code.emit(f"getelementptr {self.kind}, {start}, {offset}", "ptr")
-        return Array(moved, self.kind, self.strides)
+        return replace(self, pointer=self.pointer.code.settled(self._address(indices)))
 
     @property
     def T(self) -> "Array":
-        return Array(self.pointer, self.kind, self.strides[::-1])
-
-    def _address(self, indices: Sequence[Any]) -> tuple[Value, bool]:
-        """A pointer or a vector of them, and whether a vector lies there."""
-        *leading, last = indices
-        start, step = self.part(*leading).pointer, self.strides[-1]
-        if isinstance(last, Lanes) and isinstance(step, int):
-            return self.part(*leading, last.first).pointer, True
-        if isinstance(last, Lanes):
-            last = start.code.lane_numbers() + last.first.to(INDEX)
-        if isinstance(last, Value) and last.is_vector:
-            last = last if isinstance(step, int) else last * step.to(INDEX)
-            return last.made(f"getelementptr {self.kind}, {start}, {last}", "ptr"), True
-        return self.part(*indices).pointer, False
+        return replace(self, strides=self.strides[::-1])
 
     def __getitem__(self, index: Any) -> Any:
         indices = index if isinstance(index, tuple) else (index,)
         if len(indices) < len(self.strides):
-            return Array(self.part(*indices).pointer, self.kind, self.strides[len(indices) :])
-        code, (address, vector) = self.pointer.code, self._address(indices)
-        zero = code.constant(0, self.kind, vector)
-        if not vector or not (address.is_vector or code.mask is not None):
+            return replace(self.part(*indices), strides=self.strides[len(indices) :])
+        code, address = self.pointer.code, self._address(indices)
+        zero = code.constant(0, self.kind, isinstance(indices[-1], Lanes))
+        if code.mask is None or not zero.is_vector:
             return zero.made(f"load {zero.type}, {address}, align 4")
-        name = self._masked("gather" if address.is_vector else "load", zero, address)
-        return zero.made(code.call(zero.type, name, address, *self._guard(), zero))
+        name, alignment = f"llvm.masked.load.{zero.suffix}.p0", code.constant(4, INDEX)
+        return zero.made(code.call(zero.type, name, address, alignment, code.mask, zero))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        code = self.pointer.code
-        address, vector = self._address(index if isinstance(index, tuple) else (index,))
-        value, _ = code.alike(value, code.constant(0, self.kind, vector))
-        if not vector or not (address.is_vector or code.mask is not None):
+        indices = index if isinstance(index, tuple) else (index,)
+        code, address = self.pointer.code, self._address(indices)
+        value, _ = code.alike(value, code.constant(0, self.kind, isinstance(indices[-1], Lanes)))
+        if code.mask is None or not value.is_vector:
             code.write(f"store {value}, {address}, align 4")
         else:
-            name = self._masked("scatter" if address.is_vector else "store", value, address)
-            code.write(code.call("void", name, value, address, *self._guard()))
-
-    def _masked(self, how: str, value: Value, address: Value) -> str:
-        pointers = f"v{address.code.n_lanes}p0" if address.is_vector else "p0"
-        return f"llvm.masked.{how}.{value.suffix}.{pointers}"
-
-    def _guard(self) -> tuple[Value, Value]:
-        code = self.pointer.code
-        mask = code.constant(1, "i1", True) if code.mask is None else code.mask
-        return code.constant(4, INDEX), mask
+            name, alignment = f"llvm.masked.store.{value.suffix}.p0", code.constant(4, INDEX)
+            code.write(code.call("void", name, value, address, alignment, code.mask))
 
 
 class Variable:
@@ -323,6 +302,9 @@ class Function:
         everywhere = f"<{self.n_lanes} x i32> zeroinitializer"
         return one.made(f"shufflevector {one}, {type_} poison, {everywhere}")
 
+    def settled(self, address: Value) -> Value:
+        return address if self.steps_addresses else address.frozen()
+
     def padded(self, count: Value) -> Value:
         """The next whole number of vectors."""
         return (count + (self.n_lanes - 1)) / self.n_lanes * self.n_lanes
@@ -353,13 +335,10 @@ class Function:
         for first in self.range(count, self.n_lanes):
             yield Lanes(first)
 
-    def lane_numbers(self) -> Value:
-        numbers = ", ".join(f"{INDEX} {lane}" for lane in range(self.n_lanes))
-        return Value(self, INDEX, f"<{numbers}>", True)
-
     def exact_lanes(self, count: Value) -> Iterator[Lanes]:
         """Lanes past `count` are read as zero, and are not written."""
+        numbers = ", ".join(f"{INDEX} {lane}" for lane in range(self.n_lanes))
         for lanes in self.lanes(count):
-            self.mask = self.lane_numbers() < (count - lanes.first).to(INDEX)
+            self.mask = Value(self, INDEX, f"<{numbers}>", True) < (count - lanes.first).to(INDEX)
             yield lanes
             self.mask = None

@@ -14,6 +14,7 @@ import torch
 from gandalf_explain.kernels.algebra import fill, product
 from gandalf_explain.kernels.builder import INT, Array, Lanes, Value, Variable
 from gandalf_explain.kernels.member import TILE, Design, Gradients, Member, Multipliers, Trace
+from gandalf_explain.kernels.reading import Reader
 from gandalf_explain.kernels.runtime import Compiled, Kernel
 
 PREDICTED_ROWS = 8 * TILE
@@ -25,6 +26,7 @@ def outputs_kernel(design: Design, dtype: torch.dtype) -> Compiled:
     k = Kernel(dtype)
     member = Member(k, design, backward=False)
     trace, cells, outputs = member.trace(keep=False), k.array("cells", 3), k.array("outputs", 3)
+    reader = Reader(member)
     heights, count = k.array("heights", 3) if design.curved else None, k.size("cells", 1)
     blocks = (count + (PREDICTED_ROWS - 1)) / PREDICTED_ROWS
     for item in k.items(member.count * blocks):
@@ -32,17 +34,16 @@ def outputs_kernel(design: Design, dtype: torch.dtype) -> Compiled:
         start = (item - own * blocks) * PREDICTED_ROWS
         for first in k.range((start + PREDICTED_ROWS).at_most(count), TILE, start):
             rows = (count - first).at_most(TILE)
-            found = _run(member, trace, cells[own].part(first), heights and heights[own], rows)
+            found = _run(reader, trace, cells[own].part(first), heights and heights[own], rows)
             for row in k.range(rows):
                 for output in k.range(member.head[-1].n_out):
                     outputs[own, first + row, output] = found[row, output]
     return k.compile()
 
 
-def _run(member: Member, trace: Trace, cells: Array, tables: Array | None, rows: Value) -> Array:
-    return member.forward(
-        trace, rows, lambda stage, row, j: member.reading(cells[row], tables, stage, j)
-    )
+def _run(reader: Reader, trace: Trace, cells: Array, tables: Array | None, rows: Value) -> Array:
+    reader.locate(rows, cells.__getitem__)
+    return reader.member.forward(trace, rows, lambda stage, x: reader.read(stage, rows, tables, x))
 
 
 class _Attribution:
@@ -50,6 +51,7 @@ class _Attribution:
 
     def __init__(self, k: Kernel, design: Design) -> None:
         self.k, self.member = k, Member(k, design, backward=True)
+        self.reader, self._sums = Reader(self.member), k.buffer(self.member.room)
         self.cells, self.background = k.array("cells", 3), k.array("background", 3)
         self.heights = k.array("heights", 3) if design.curved else None
         self.count, self._totals = k.size("cells", 1), k.array("totals", 5)
@@ -69,14 +71,16 @@ class _Attribution:
         seeds, wide = member.at_head[-1], member.wide
 
         def gather(stage: Value, entry: Value) -> None:
-            for j in k.exact_lanes(member.n_read[stage]):
-                total, inputs = Variable(k.constant(0.0, vector=True)), member.inputs_at(stage, j)
+            for j in k.lanes(member.n_read[stage]):
+                total = Variable(k.constant(0.0, vector=True))
                 for pair in k.range(pairs):
-                    found = member.at_x[pair, j] * change(stage, pair, j)
-                    total.value += found
-                    if parts is not None:
-                        parts[pair, output, inputs] += found
-                self._totals[own, row, output, entry * split, inputs] += total.value
+                    member.at_x[pair, j] *= change(stage, pair, j)
+                    total.value += member.at_x[pair, j]
+                self._sums[j] = total.value
+            member.spread(stage, self._sums, self._totals[own, row, output, entry * split])
+            if parts is not None:
+                for pair in k.range(pairs):
+                    member.spread(stage, member.at_x[pair], parts[pair, output])
 
         for output in k.range(member.head[-1].n_out):
             fill(k, seeds, pairs * seeds.strides[0])
@@ -105,30 +109,34 @@ def gradient_shap_kernel(design: Design, dtype: torch.dtype) -> Compiled:
     first_partner, alphas = k.array("first_partner", 1, INT), k.array("alphas", 2)
     parts, samples, size = k.array("parts", 4), k.size("alphas", 1), k.size("background", 1)
     trace, changes = member.trace(keep=True), k.buffer(member.stages, TILE, member.room)
-    x, partners = k.buffer(member.stages, member.room), k.buffer(TILE, kind=INT)
+    x, reader = k.buffer(member.stages, 1, member.room), method.reader
 
     def change(stage: Value, pair: Value, j: Lanes) -> Value:
         found: Value = changes[stage * int(design.curved), pair, j]
         return found
 
-    def between(stage: Value, pair: Value, j: Lanes) -> Value:
-        base = member.reading(method.background[own, partners[pair]], tables, stage, j)
-        step = changes[stage, pair, j] = x[stage, j] - base
-        return base + step * alphas[row, first + pair]
+    def partner(pair: Value) -> Array:
+        found: Array = method.background[own, (first_partner[row] + first + pair) % size]
+        return found
+
+    def between(stage: Value, into: Array) -> None:
+        reader.read(stage, pairs, tables, into)
+        for j in k.exact_lanes(member.n_read[stage]):
+            for pair in k.range(pairs):
+                step = changes[stage, pair, j] = x[stage, 0, j] - into[pair, j]
+                into[pair, j] += step * alphas[row, first + pair]
 
     for item in k.items((count + (TILE - 1)) / TILE):
         for own in k.range(member.count):
             member.ensure_loaded(own)
-            tables = method.heights and method.heights[own]
+            tables, one = method.heights and method.heights[own], k.constant(1)
             for row in k.range((item * TILE + TILE).at_most(count), start=item * TILE):
+                reader.locate(one, method.cells[own].part(row).__getitem__)
                 for stage in k.range(member.stages if design.curved else 1):
-                    for j in k.exact_lanes(member.n_read[stage]):
-                        x[stage, j] = member.reading(method.cells[own, row], tables, stage, j)
+                    reader.read(stage, one, tables, x[stage])
                 for first in k.range(samples, TILE):
                     pairs = (samples - first).at_most(TILE)
-                    for pair in k.range(pairs):
-                        place = first_partner[row] + first + pair
-                        partners[pair] = place - place / size * size
+                    reader.locate(pairs, partner)
                     member.forward(trace, pairs, between)
                     gradients = Gradients(trace, member.wide)
                     method.add(own, row, pairs, gradients, change, parts[row].part(first))
@@ -185,10 +193,10 @@ def deep_lift_kernel(design: Design, dtype: torch.dtype) -> Compiled:
         for own in k.range(member.count):
             member.ensure_loaded(own)
             tables = method.heights and method.heights[own]
-            _run(member, ends, method.cells[own].part(top), tables, rows)
+            _run(method.reader, ends, method.cells[own].part(top), tables, rows)
             for first in k.range(size, TILE):
                 pairs = (size - first).at_most(TILE)
-                _run(member, bases, method.background[own].part(first), tables, pairs)
+                _run(method.reader, bases, method.background[own].part(first), tables, pairs)
                 for at in k.range(rows):
                     secants = _Secants(ends, at, bases, member.wide, torch.finfo(dtype).eps / 100)
                     method.add(own, top + at, pairs, secants, change)

@@ -79,16 +79,14 @@ class Linear:
     @classmethod
     def of(cls, k: Kernel, name: str) -> "Linear":
         n_out, n_in = k.size(name, 1), k.size(name, 2)
-        copies = k.buffer(n_in, k.padded(n_out)), k.buffer(k.padded(n_out), k.padded(n_in))
+        copies = k.buffer(n_in, k.padded(n_out)), k.buffer(n_out, k.padded(n_in))
         return cls(name, n_in, n_out, k.array(name, 3), *copies)
 
     def load(self, k: Kernel, member: Value) -> None:
         for out in k.range(self.n_out):
-            for j in k.exact_lanes(self.n_in):
-                self.backward[out, j] = self.weight[member, out, j]
-        for at in k.range(self.n_in):
-            for j in k.lanes(self.n_out):
-                self.forward[at, j] = self.backward.T[at, j]
+            source, column, line = self.weight[member, out], self.forward.T[out], self.backward[out]
+            for at in k.range(self.n_in):
+                column[at] = line[at] = source[at]
 
 
 class Member:
@@ -99,7 +97,7 @@ class Member:
     """
 
     def __init__(self, k: Kernel, design: Design, backward: bool, fold: bool = True) -> None:
-        self.k, self.curved, self._fold = k, design.curved, fold
+        self.k, self.curved, self._backward, self._fold = k, design.curved, backward, fold
         self.count, self.stages, self.width, self.inputs = (
             k.size("candidate_x", axis) for axis in range(4)
         )
@@ -113,17 +111,14 @@ class Member:
         self.n_read = k.buffer(stages, kind=INT)
         self.read = k.buffer(stages, room, kind=INDEX)
         self.from_x, self.from_state = (k.buffer(stages, n, 3 * wide) for n in (room, wide))
-        self.to_x, self.to_state = (k.buffer(stages, 3 * wide, n) for n in (room, wide))
         self.head = [Linear.of(k, f"head_{layer}") for layer in range(design.head_layers)]
         self._biases = [k.array(f"{layer.name}_bias", 2) for layer in self.head]
         self._loaded = Variable(k.constant(-1))
-        if self.curved:
-            self._runs = k.array("starts", 1, INT), k.array("sizes", 1, INT)
-            self._first, self._last = k.buffer(stages, room, kind=INDEX), k.buffer(stages, room)
-        else:
+        if not self.curved:
             self.start = Linear.of(k, "start")
         self.linears = self.head if self.curved else [self.start, *self.head]
         if backward:
+            self.to_x, self.to_state = (k.buffer(stages, 3 * wide, n) for n in (room, wide))
             self.at_head = [k.buffer(TILE, k.padded(layer.n_out)) for layer in self.head]
             self.at_state, self._at_product = k.buffer(TILE, wide), k.buffer(TILE, wide)
             self.at_stage, self.at_x = k.buffer(TILE, 3 * wide), k.buffer(TILE, room)
@@ -164,22 +159,22 @@ class Member:
         self._loaded.value = member
         for stage in k.range(self.stages):
             self._choose_inputs(member, stage)
-            count, to_x, to_state = self.n_read[stage], self.to_x[stage], self.to_state[stage]
+            count, read, gains = self.n_read[stage], self.read[stage], self.gains[member, stage]
             for path, (of_state, of_x, bias) in self.paths.items():
+                folded = self._fold and (self.curved or path == "gates")
                 for out, place in self.units(path):
-                    for j in k.exact_lanes(self.width):
-                        to_state[place, j] = of_state[member, stage, out, j]
-                    for j in k.exact_lanes(count):
-                        weight = of_x[member, stage, out, (inputs := self.inputs_at(stage, j))]
-                        if self._fold and (self.curved or path == "gates"):
-                            weight *= self.gains[member, stage, inputs]
-                        to_x[place, j] = weight
-                    to_x[place, count] = bias[member, stage, out]
-            pairs = (self.from_x, to_x, count + 1), (self.from_state, to_state, self.width)
-            for forward, backward, depth in pairs:
-                for j in k.lanes(3 * self.wide):
-                    for at in k.range(depth):
-                        forward[stage, at, j] = backward.T[at, j]
+                    source, column = of_state[member, stage, out], self.from_state[stage].T[place]
+                    for at in k.range(self.width):
+                        column[at] = source[at]
+                    for j in k.exact_lanes(self.width) if self._backward else ():
+                        self.to_state[stage, place, j] = source[j]
+                    source, column = of_x[member, stage, out], self.from_x[stage].T[place]
+                    copies = [column, self.to_x[stage, place]] if self._backward else [column]
+                    for at in k.range(count):
+                        weight = source[(own := read[at])]
+                        for copy in copies:
+                            copy[at] = weight * gains[own] if folded else weight
+                    column[count] = bias[member, stage, out]
         for layer in self.linears:
             layer.load(k, member)
 
@@ -191,50 +186,35 @@ class Member:
         k, count = self.k, Variable(self.k.constant(0))
         for own in k.range(self.inputs):
             self.read[stage, (at := count.value)] = own.to(INDEX)
-            count.value = at + 1
-            if self.curved:
-                starts, sizes = self._runs
-                self._first[stage, at] = starts[own].to(INDEX)
-                self._last[stage, at] = (sizes[own] - 1).to(k.real)
-                count.value = self.gains[member, stage, own].equals(0.0).where(at, at + 1)
+            is_shut = self.gains[member, stage, own].equals(0.0)
+            count.value = is_shut.where(at, at + 1) if self.curved else at + 1
         self.n_read[stage] = count.value
 
-    def inputs_at(self, stage: Any, j: Lanes) -> Any:
-        """The places among all inputs of those that a stage reads, as an index."""
-        return self.read[stage, j] if self.curved else j
-
-    def place(self, cells: Array, stage: Value, j: Lanes) -> tuple[Value, Value]:
-        """The entry of the curves' tables below a row's positions, and how far past it they are."""
-        position: Value = cells[self.read[stage, j]]
-        position = (position > 0.0).where(position, 0.0).at_most(self._last[stage, j])
-        lower = position.to(INDEX)
-        return lower + self._first[stage, j], position - lower.to(position.kind)
-
-    def reading(self, cells: Array, tables: Array | None, stage: Any, j: Lanes) -> Value:
-        """What a stage reads from one row. `tables` are the member's curves, if it has any."""
-        if tables is None:
-            found: Value = cells[j]
-            return found
-        entry, between = self.place(cells, stage, j)
-        low, high = tables[stage, entry], tables[stage, entry + (between > 0.0).to(INDEX)]
-        return between * (high - low) + low
+    def spread(self, stage: Value, source: Array, into: Array) -> None:
+        """Add a number for each input that a stage reads to those of all the inputs."""
+        count, read = self.n_read[stage], self.read[stage]
+        if self.curved:
+            for at in self.k.range(count):
+                into[read[at]] += source[at]
+        else:
+            for j in self.k.exact_lanes(count):
+                into[j] += source[j]
 
     def forward(
         self,
         trace: Trace,
         rows: Value,
-        read: Callable[[Value, Value, Lanes], Value],
+        read: Callable[[Value, Array], None],
         dropout: Dropout | None = None,
     ) -> Array:
-        """The outputs. `read(stage, row, lanes)` gives the inputs."""
+        """The outputs. `read(stage, x)` must fill x with the stage's inputs."""
         k, width, wide = self.k, self.width, self.wide
 
         def fill_inputs(stage: Value) -> None:
-            count = self.n_read[stage]
+            read(stage, trace.x[stage])
+            ones = trace.x[stage].T[self.n_read[stage]]
             for row in k.range(rows):
-                for j in k.exact_lanes(count):
-                    trace.x[stage, row, j] = read(stage, row, j)
-                trace.x[stage, row, count] = 1.0
+                ones[row] = 1.0
 
         if not self.curved:
             fill_inputs(k.constant(0))

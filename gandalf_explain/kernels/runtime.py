@@ -65,7 +65,7 @@ class Kernel(Function):
         pointer = self.emit(f"getelementptr i8, ptr %buffers, {self._bytes}", "ptr")
         lines = (strides[0] * (BITS[kind] // 8) + (_CACHE_LINE - 1)) / _CACHE_LINE
         self._bytes += lines * _CACHE_LINE
-        return Array(pointer, kind, (*strides[1:-1], 1))
+        return Array(pointer.frozen(), kind, (*strides[1:-1], 1))
 
     def items(self, count: Value) -> Iterator[Value]:
         """Each thread takes the next item. Without buffers, a call only gives their size."""

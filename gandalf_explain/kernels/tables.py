@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gandalf_explain.kernels.builder import INT, Lanes, Value, Variable
+from gandalf_explain.kernels.builder import INDEX, Lanes, Value, Variable
 from gandalf_explain.kernels.member import Member
 
 # For a normal variable, the standard deviation is this multiple of the mean absolute value.
@@ -30,7 +30,7 @@ class Tables:
         self.k, self.member = (k := member.k), member
         names = "heights", "ramps", "by_heights", "by_ramps", "by_gains"
         self._own = {name: k.array(name, 3) for name in names}
-        self._runs = [k.array(name, 1, INT) for name in ("starts", "sizes", "n_knots", "medians")]
+        self._runs = [k.array(name, 1, INDEX) for name in ("starts", "sizes", "n_knots", "medians")]
         self._mass, self._line = k.array("mass", 1), k.array("line", 1)
         shape = member.stages, k.size("heights", 2)
         self.values, self.gradient, self._centred = (k.buffer(*shape) for _ in range(3))
@@ -41,7 +41,7 @@ class Tables:
         for stage in k.range(member.stages):
             for at in k.range(member.n_read[stage]):
                 own = member.read[stage, at]
-                yield _Curve(stage, own, *(each[own] for each in self._runs))
+                yield _Curve(stage, own, *(k.whole(each[own]) for each in self._runs))
 
     def _entries(self, curve: _Curve) -> Iterator[Lanes]:
         for j in self.k.exact_lanes(curve.size):

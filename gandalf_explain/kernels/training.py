@@ -10,8 +10,9 @@ from functools import cache
 import torch
 
 from gandalf_explain.kernels.algebra import exp, product, sigmoid
-from gandalf_explain.kernels.builder import INDEX, INT, Array, Lanes, Value, Variable
+from gandalf_explain.kernels.builder import INT, Array, Lanes, Value, Variable
 from gandalf_explain.kernels.member import TILE, Design, Gradients, Linear, Member
+from gandalf_explain.kernels.reading import Reader
 from gandalf_explain.kernels.runtime import Compiled, Kernel
 from gandalf_explain.kernels.tables import Tables
 
@@ -100,10 +101,10 @@ class _Step:
             layer.name: k.buffer(k.padded(layer.n_in), k.padded(layer.n_out))
             for layer in member.linears
         }
+        self.reader = Reader(member)
         self.tables = Tables(member) if design.curved else None
         if design.curved:
             self.noise, self.chances = k.array("noise", 1), k.array("chances", 1)
-            self.entries = k.buffer(member.stages, TILE, member.room, kind=INDEX)
 
     def gradients(self, own: Value) -> None:
         k, count = self.k, self.k.size("cells", 1)
@@ -117,19 +118,14 @@ class _Step:
             self.tables.backward(own)
 
     def _tile(self, own: Value, first: Value, rows: Value) -> None:
-        k, member, trace = self.k, self.member, self.trace
+        k, member, trace, reader = self.k, self.member, self.trace, self.reader
 
-        def read(stage: Value, row: Value, j: Lanes) -> Value:
-            cells: Array = self.cells[own, first + row]
-            if self.tables is None:
-                return member.reading(cells, None, stage, j)
-            # Rounding at random is the interpolation on average, at half its cost.
-            entry, between = member.place(cells, stage, j)
-            entry += (between > self.chances[first + row]).to(INDEX)
-            self.entries[stage, row, j] = entry
-            noise = self.noise[j + (self.offsets[first + row] + stage * member.inputs)]
-            found: Value = self.tables.values[stage, entry] + noise
-            return found
+        def read(stage: Value, x: Array) -> None:
+            reader.read(stage, rows, self.tables and self.tables.values, x, rounded=True)
+            for row in k.range(rows) if self.tables else ():
+                noise = self.noise.part(self.offsets[first + row] + stage * member.inputs)
+                for j in k.exact_lanes(member.n_read[stage]):
+                    x[row, j] += noise[j]
 
         def kept(stage: Value, row: Value, j: Lanes) -> Value:
             assert self.kept is not None
@@ -137,6 +133,8 @@ class _Step:
             return found
 
         dropout = kept if self.task.dropout else None
+        chances = self.chances.part(first) if self.tables else None
+        reader.locate(rows, self.cells[own].part(first).__getitem__, chances)
         outputs = member.forward(trace, rows, read, dropout)
         for row in k.range(rows):
             self.fits[own, first + row] = self._loss(
@@ -156,10 +154,7 @@ class _Step:
             product(k, sums, trace.reset_state[stage].T, signal, (wide, depth, wide), add=first)
             if self.tables:
                 member.carry_to_x(stage, rows, 0, 2 * wide + member.width)
-                for row in k.range(rows):
-                    for j in k.exact_lanes(member.n_read[stage]):
-                        entry = self.entries[stage, row, j]
-                        self.tables.gradient[stage, entry] += member.at_x[row, j]
+                reader.add_at_entries(stage, rows, member.at_x, self.tables.gradient[stage])
             elif self.by_cells:
                 member.carry_to_x(stage, rows, 0, 2 * wide + member.width, add=last - stage)
         self._ends(own, first, rows)
@@ -220,20 +215,29 @@ class _Step:
         k, member = self.k, self.member
         for stage in k.range(member.stages):
             count, by_gains = member.n_read[stage], self.by_gains[own, stage]
+            read, gains = member.read[stage], member.gains[own, stage]
             for at in k.range(member.inputs):
                 by_gains[at] = 0.0
             for path, (by_state, by_x, by_bias) in self.by_paths.items():
                 for out, place in member.units(path):
                     by_bias[own, stage, out] = self.sum_x[stage, count, place]
-                    for j in k.exact_lanes(member.width):
-                        by_state[own, stage, out, j] = self.sum_state[stage].T[place, j]
-                    for j in k.exact_lanes(count):
-                        found = self.sum_x[stage].T[place, j]
+                    self._copy(
+                        self.sum_state[stage].T[place], by_state[own, stage, out], member.width
+                    )
+                    column, into = self.sum_x[stage].T[place], by_x[own, stage, out]
+                    weights = member.paths[path][1][own, stage, out]
+                    for at in k.range(count):
+                        found = column[at]
                         if path == "gates" and not member.curved:
-                            by_gains[j] += found * member.paths[path][1][own, stage, out, j]
-                            found *= member.gains[own, stage, j]
-                        by_x[own, stage, out, member.inputs_at(stage, j)] = found
+                            by_gains[at] += found * weights[at]
+                            found *= gains[at]
+                        into[read[at]] = found
         for layer in member.linears:
             for out in k.range(layer.n_out):
-                for j in k.exact_lanes(layer.n_in):
-                    self.by_linear[layer.name][own, out, j] = self.sums[layer.name].T[out, j]
+                self._copy(
+                    self.sums[layer.name].T[out], self.by_linear[layer.name][own, out], layer.n_in
+                )
+
+    def _copy(self, source: Array, into: Array, count: Value) -> None:
+        for at in self.k.range(count):
+            into[at] = source[at]
