@@ -10,7 +10,7 @@ from gandalf_explain.kernels.member import TILE, Member
 
 
 class Reader:
-    """`locate` takes a tile's cells, once for all stages, and `read` then gives a stage's inputs."""
+    """`locate` takes a tile's cells once for all stages, and `read` gives one stage's inputs."""
 
     def __init__(self, member: Member) -> None:
         self.k, self.member = (k := member.k), member

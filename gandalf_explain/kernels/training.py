@@ -121,7 +121,7 @@ class _Step:
         k, member, trace, reader = self.k, self.member, self.trace, self.reader
 
         def read(stage: Value, x: Array) -> None:
-            reader.read(stage, rows, self.tables and self.tables.values, x, rounded=True)
+            reader.read(stage, rows, self.tables.values if self.tables else None, x, rounded=True)
             for row in k.range(rows) if self.tables else ():
                 noise = self.noise.part(self.offsets[first + row] + stage * member.inputs)
                 for j in k.exact_lanes(member.n_read[stage]):
