@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib import style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, Tick
 from matplotlib.backend_bases import FigureCanvasBase, GraphicsContextBase, RendererBase
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.backends.backend_mixed import MixedModeRenderer
@@ -20,7 +22,9 @@ from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
+from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D, Bbox, Transform, TransformedPath
 from PIL import Image
 
@@ -89,18 +93,83 @@ def _isolated() -> Iterator[None]:
 
 
 def _lay_out_once(figure: Figure) -> None:
-    # To place a spine or a label, even an empty one, matplotlib measures all its ticks again.
     for ax in figure.findobj(Axes):
-        ax.spines[:].set_in_layout(False)
-        for axis in (ax.xaxis, ax.yaxis):
-            if not axis.get_label_text():
-                axis.set_label_coords(0.5, 0.5)
+        ax.spines[:].set_in_layout(False)  # They lie on the edges, but would ask for the ticks.
+        for axis in filter(_is_settled, (ax.xaxis, ax.yaxis) if ax.axison else ()):
+            ax.add_artist(_SettledAxis(axis))
+            axis.set_visible(False)
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     figure.set_layout_engine("none")
     # The solver's last digits vary from run to run, and an SVG's ids are hashes of them.
     for ax in figure.axes:
         ax.set_position(Bbox(ax.get_position(original=True).get_points().round(6)))
+
+
+def _is_settled(axis: Axis) -> bool:
+    """Whether its ticks do not depend on its length, and it has nothing else but a label."""
+    return (
+        axis.get_visible()
+        and type(axis.get_major_locator()) in (FixedLocator, MaxNLocator, NullLocator)
+        and isinstance(axis.get_minor_locator(), NullLocator)
+        and not axis.get_major_formatter().get_offset()
+    )
+
+
+class _SettledAxis(Artist):
+    """Stands in for an axis, which would work out and measure its ticks again at every use."""
+
+    def __init__(self, axis: Axis) -> None:
+        super().__init__()
+        self.set(zorder=axis.get_zorder(), clip_on=False)
+        low, high = sorted(axis.get_view_interval())
+        slack = 1e-10 * (high - low)
+        ticks = [t for t in _updated_ticks(axis) if low - slack <= t.get_loc() <= high + slack]
+        self._parts: list[Artist] = []
+        # Each text with the box that it takes around its anchor.
+        self._boxes: list[tuple[Text, np.ndarray]] = []
+        for tick in ticks:
+            marks = [line for line in (tick.tick1line, tick.tick2line) if line.get_markersize()]
+            self._parts += [tick.gridline, *marks]
+            for label in (tick.label1, tick.label2):
+                if label.get_visible() and label.get_text():
+                    self._add(label)
+        if axis.get_label_text():
+            self._add_label(axis)
+
+    def _add(self, text: Text) -> None:
+        self._parts.append(text)
+        self._boxes.append((text, text.get_window_extent().get_points() - _anchor(text)))
+
+    def _add_label(self, axis: Axis) -> None:
+        """Beyond the ticks. Its length is left out of the layout, which could not help with it."""
+        side, ax = axis.get_label_position(), axis.axes
+        across, far = int(side in ("bottom", "top")), int(side in ("top", "right"))
+        whole = Bbox.union([ax.bbox, self.get_tightbbox() or ax.bbox])
+        place, shift = np.full(2, 0.5), np.zeros(2)
+        place[across] = far
+        shift[across] = (whole.get_points() - ax.bbox.get_points())[far, across]
+        shift[across] += axis.labelpad if far else -axis.labelpad
+        axis.set_label_coords(*place, ax.transAxes + Affine2D().translate(*shift))
+        self._add(axis.label)
+        self._boxes[-1][1][:, 1 - across] = (-0.5, 0.5)
+
+    def get_tightbbox(self, renderer: Any = None) -> Bbox | None:
+        corners = np.reshape([box + _anchor(text) for text, box in self._boxes], (-1, 2))
+        return Bbox([corners.min(axis=0), corners.max(axis=0)]) if len(corners) else None
+
+    def draw(self, renderer: RendererBase) -> None:
+        for part in self._parts:
+            part.draw(renderer)
+
+
+def _updated_ticks(axis: Axis) -> list[Tick]:
+    axis.get_majorticklabels()  # which moves the ticks to their places
+    return axis.get_major_ticks()
+
+
+def _anchor(text: Text) -> np.ndarray:
+    return text.get_transform().transform(text.get_unitless_position())
 
 
 class _Canvas(FigureCanvasBase):
