@@ -1,5 +1,6 @@
 """Explanations of single rows: typical ones, the worst errors, and those the user names."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -82,17 +83,15 @@ def explain_rows(
         (2 * np.arange(count) + 1) * len(background) // (2 * count)
     ]
 
-    def explained(models: Mapping[str, Predictor], output: str) -> dict[str, Attributions]:
-        return {
-            name: Game(model, spread, 2 * draws, seed, output).explain(values)
-            for name, model in models.items()
-        }
-
-    found = {"raw": explained(predictors, "raw")}
-    if first.target.is_classification:
-        found["probability"] = explained(predictors, "probability")
-    elif first.target.transform:
-        found["own"] = explained({n: in_own_units(model) for n, model in predictors.items()}, "raw")
+    found: dict[str, dict[str, Attributions]] = defaultdict(dict)
+    for name, model in predictors.items():
+        game = Game(model, spread, 2 * draws, seed)
+        if first.target.is_classification:
+            found["raw"][name], found["probability"][name] = game.explain_with_probabilities(values)
+        else:
+            found["raw"][name] = game.explain(values)
+        if first.target.transform:
+            found["own"][name] = replace(game, predictor=in_own_units(model)).explain(values)
     return tuple(
         _explanations(first, choice, at, found, row_name(choice.label))
         for at, choice in enumerate(choices)

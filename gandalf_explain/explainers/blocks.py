@@ -1,7 +1,7 @@
 """The rows to explain and their background, in blocks, and the result gathered from them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -42,6 +42,7 @@ class Sample:
     paired_background: int
     draws: int
     n_permutations: int
+    games: dict[int, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
 class RowBlocks:

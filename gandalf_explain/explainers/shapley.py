@@ -8,8 +8,8 @@ share a *design*: the coalitions to evaluate, and how their differences add up t
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,9 @@ from gandalf_explain.core.devices import (
     row_hashes,
 )
 from gandalf_explain.core.errors import InputError, check_count, listed, unknown_name, warn
+from gandalf_explain.core.progress import counting
 from gandalf_explain.explainers.blocks import Block, RowBlocks, Sample, gather
+from gandalf_explain.explainers.designs import Design, design
 from gandalf_explain.model import (
     HasTrees,
     Predictor,
@@ -44,7 +46,6 @@ _PREDICTIONS_A_ROW = 10_000
 _MIN_ORDERS, _MAX_ORDERS = 128, 1_024
 # A standard error needs independent estimates, and with few background rows more of each.
 _MIN_ESTIMATES = 32
-_MAX_ENUMERATED = 20
 _LARGE_BACKGROUND = 2_000
 # A chunk of pairs takes about this many predictions at most, so that the progress moves.
 _CPU_CHUNK_PREDICTIONS, _GPU_CHUNK_PREDICTIONS = 2**20, 2**26
@@ -163,6 +164,28 @@ class Game:
 
     def explain(self, values: Tensor, data: pd.DataFrame | None = None) -> Attributions:
         """`data` holds the cells to show, where the codebook cannot give them back."""
+        return self._gathered(values, data, self._block)
+
+    def explain_with_probabilities(self, values: Tensor) -> tuple[Attributions, Attributions]:
+        """A few rows' values in raw outputs and in probabilities, from the same predictions."""
+        both = _BothOutputs(**{part.name: getattr(self, part.name) for part in fields(self)})
+        with counting(self.name, len(values)) as advance:
+            found = both._block(values, 0, advance)
+        assert found.errors is not None
+
+        def half(output: str, whole: Tensor, errors: Tensor) -> Attributions:
+            def block(rows: Tensor, first: int, _: object) -> Block:
+                return Block(whole[first:][: len(rows)], errors[first:][: len(rows)])
+
+            return replace(self, output=output)._gathered(values, None, block)
+
+        halves = found.values.chunk(2, dim=-1), found.errors.chunk(2, dim=-1)
+        raw, probability = map(half, ("raw", "probability"), *halves)
+        return raw, probability
+
+    def _gathered(
+        self, values: Tensor, data: pd.DataFrame | None, block: Callable[..., Block]
+    ) -> Attributions:
         predictor = self.predictor
         rows = RowBlocks(predictor.codebook, values, predictor.device, data)
         settings = {
@@ -171,7 +194,7 @@ class Game:
             "seed": self.seed,
         }
         base = self._at_background.mean(dim=0)
-        found = gather(predictor, rows, self.name, settings, self._block, self._outputs, base)
+        found = gather(predictor, rows, self.name, settings, block, self._outputs, base)
         return replace(
             found,
             columns=tuple(self._players),
@@ -203,7 +226,10 @@ class Game:
         return used_columns(self.predictor)[self.predictor.input_columns]
 
     def _outputs(self, values: Tensor) -> Tensor:
-        return to_output(exact_raw(self.predictor, values), self.output)
+        return self._converted(exact_raw(self.predictor, values))
+
+    def _converted(self, raw: Tensor) -> Tensor:
+        return to_output(raw, self.output)
 
     @torch.no_grad()
     def _block(self, values: Tensor, _: int, advance: Callable[[int], object]) -> Block:
@@ -275,7 +301,7 @@ class Game:
         counts = tally.cpu().numpy()
         estimates = min(self.orders_a_pair // 2, max(2, _MIN_ESTIMATES // self.pairs_a_row))
         designs = {
-            size: _design(size, self.orders_a_pair, estimates).to(device)
+            size: design(size, self.orders_a_pair, estimates).to(device)
             for size in np.flatnonzero(counts.any(axis=0)).tolist()
             if size
         }
@@ -302,7 +328,7 @@ class Game:
         outputs: Tensor,
         pairs: _Pairs,
         counts: np.ndarray,
-        designs: Mapping[int, "_Design"],
+        designs: Mapping[int, Design],
     ) -> Tensor:
         """(value, variance) × pairs × players × outputs. `counts[n]` pairs have n players."""
         (row, base, seeds), n_players = pairs, len(self._players)
@@ -330,111 +356,23 @@ class Game:
                 found[:, alike[run, None], seated[alike[run], :size]] = values
         return found
 
-    def _worths(self, design: "_Design", x: Tensor, b: Tensor, seats: Tensor) -> list[Tensor]:
+    def _worths(self, plan: Design, x: Tensor, b: Tensor, seats: Tensor) -> list[Tensor]:
         """The outputs on the design's coalitions, as runs of pairs × coalitions × outputs."""
 
         def work(part: slice) -> Tensor:
-            present = design.coalitions(part)[:, seats].transpose(0, 1)
+            present = plan.coalitions(part)[:, seats].transpose(0, 1)
             raw = self.predictor.raw(torch.where(present, x[:, None], b[:, None]).flatten(0, 1))
-            return to_output(raw.to(x.device), self.output).unflatten(0, (len(x), -1))
+            return self._converted(raw.to(x.device)).unflatten(0, (len(x), -1))
 
         size = max(1, chunk_rows(x.device, 8 * x.shape[1]) // len(x))
-        return [worths for _, worths in in_chunks(work, len(design.sizes), size)]
+        return [worths for _, worths in in_chunks(work, len(plan.sizes), size)]
 
 
-@dataclass(frozen=True)
-class _Design:
-    """Coalitions of some seats, and the marginal contributions among them.
+class _BothOutputs(Game):
+    """Its outputs are the raw ones, and then the probabilities."""
 
-    Coalition k holds the seats whose rank in `ranks[orders[k]]` is below `sizes[k]`. `before` and
-    `after` are estimates × seats × contributions, and count the empty coalition as 0, the full one
-    as 1 and those others from 2.
-    """
-
-    ranks: Tensor
-    orders: Tensor
-    sizes: Tensor
-    before: Tensor
-    after: Tensor
-    weights: Tensor
-
-    def to(self, device: torch.device) -> "_Design":
-        return _Design(*(part.to(device) for part in vars(self).values()))
-
-    def coalitions(self, part: slice) -> Tensor:
-        """Coalitions × (seats, then one that is never present)."""
-        present = self.ranks[self.orders[part]] < self.sizes[part, None]
-        return torch.nn.functional.pad(present, (0, 1))
-
-    def values(self, worths: Tensor) -> Tensor:
-        """Pairs × coalitions × outputs → (value, variance) × pairs × seats × outputs."""
-        # Subtracting first keeps the value of a player who changes nothing at exactly zero.
-        gains = worths[:, self.after] - worths[:, self.before]
-        estimates = (gains * self.weights[..., None]).sum(dim=3)
-        count = estimates.shape[1]
-        variance = estimates.var(dim=1, correction=min(1, count - 1)) / count
-        return torch.stack([estimates.mean(dim=1), variance])
-
-
-@lru_cache(maxsize=64)
-def _design(seats: int, n_orders: int, estimates: int) -> _Design:
-    if seats <= _MAX_ENUMERATED and 2**seats - 2 <= n_orders * (seats - 1):
-        return _enumerated(seats)
-    return _sampled(seats, n_orders, estimates)
-
-
-def _enumerated(seats: int) -> _Design:
-    subsets = np.arange(2**seats)
-    present = (subsets[:, None] >> np.arange(seats)) & 1
-    position = np.r_[0, subsets[2:], 1]
-    without = np.stack([subsets[present[:, seat] == 0] for seat in range(seats)])
-    chances = np.array([1 / (seats * math.comb(seats - 1, size)) for size in range(seats)])
-    parts = (
-        1 - present[1:-1],
-        np.arange(2**seats - 2),
-        np.ones(2**seats - 2, dtype=np.int64),
-        position[without][None],
-        position[without + 2 ** np.arange(seats)[:, None]][None],
-        chances[present.sum(axis=1)[without]][None],
-    )
-    return _Design(*map(torch.from_numpy, parts))
-
-
-def _sampled(seats: int, n_orders: int, estimates: int) -> _Design:
-    """Each order is followed by its reverse, which makes all pairwise interactions exact.
-
-    The orders of one estimate come from orthogonal directions (Mitchell et al., 2022). With a
-    single order and its reverse, those two are the estimates, which overstates the error.
-    """
-    rng, pairs = np.random.default_rng(seats), n_orders // 2
-    while pairs % estimates:
-        estimates += 1
-    forward = np.concatenate([_unalike(rng, seats, pairs // estimates) for _ in range(estimates)])
-    ranks = np.stack([forward, seats - 1 - forward], axis=1).reshape(n_orders, seats)
-
-    # Orders share coalitions, above all the smallest and the largest, and a hash finds those.
-    codes = rng.integers(2**64, size=seats, dtype=np.uint64)[ranks.argsort(axis=1)]
-    hashes = codes.cumsum(axis=1)[:, :-1]
-    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    path = np.pad(inverse.reshape(hashes.shape) + 2, ((0, 0), (1, 1)), constant_values=(0, 1))
-    before, after = (
-        np.take_along_axis(path, ranks + step, axis=1)
-        .reshape(max(2, estimates), -1, seats)
-        .transpose(0, 2, 1)
-        for step in (0, 1)
-    )
-    weights = np.full(before.shape, 1 / before.shape[2])
-    parts = ranks, first // (seats - 1), first % (seats - 1) + 1, before, after, weights
-    return _Design(*map(torch.from_numpy, parts))
-
-
-def _unalike(rng: np.random.Generator, seats: int, count: int) -> np.ndarray:
-    """`count` × seats of ranks, from directions that are orthogonal in runs of seats − 1."""
-    runs = []
-    for start in range(0, count, seats - 1):
-        draws = rng.standard_normal((seats, min(seats - 1, count - start)))
-        runs.append(np.linalg.qr(draws - draws.mean(axis=0))[0].T)
-    return np.concatenate(runs).argsort(axis=1).argsort(axis=1)
+    def _converted(self, raw: Tensor) -> Tensor:
+        return torch.cat([raw, to_output(raw, "probability")], dim=-1)
 
 
 def by_output(predictor: Predictor, background: Tensor) -> Tensor:
@@ -445,8 +383,12 @@ def by_output(predictor: Predictor, background: Tensor) -> Tensor:
 
 
 def sample_game(predictor: Predictor, sample: Sample) -> Game:
-    background = sample.ordered_background
-    return Game(predictor, background, sample.n_permutations, sample.seed, draws=sample.draws)
+    """The same game each time, so that its control variate is computed once."""
+    if id(predictor) not in sample.games:
+        settings = sample.ordered_background, sample.n_permutations, sample.seed
+        sample.games[id(predictor)] = Game(predictor, *settings, draws=sample.draws)
+    game: Game = sample.games[id(predictor)]
+    return game
 
 
 def used_columns(predictor: Predictor) -> Tensor:

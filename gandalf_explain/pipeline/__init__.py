@@ -48,6 +48,7 @@ from gandalf_explain.report.results import (
     summarise_attributions,
 )
 from gandalf_explain.report.sections import report_plots
+from gandalf_explain.report.sections.stages import mask_plots
 from gandalf_explain.results.faithfulness import AblationCurves
 from gandalf_explain.results.run import Run
 
@@ -166,6 +167,8 @@ def explain(
 
         measure = Measurements(dataset.to(where), made, level, seed)
         with step("Explaining the models"):
+            known = tuple(truth.informative) if truth else ()
+            drawing.ahead(mask_plots(measure.masks, measure.stage_splits, known).items())
             found = measure.explanations(brought)
         with step("Removing columns"):
             curves = measure.removal_curves(found)

@@ -235,9 +235,8 @@ class Measurements:
                 warn(f"The report has its own ranking named {name!r}, so yours is {key!r}.")
             importance[key] = ranking.rename(key)
             curved.append(key)
-        masks = stage_masks(self.masked.predictor) if self.masked else None
         return Explanations(
-            tuple(summaries), masks, attributions, importance, tuple(curved), distances
+            tuple(summaries), self.masks, attributions, importance, tuple(curved), distances
         )
 
     def _distances(self, model: Predictor, explainers: dict[str, Explainer]) -> dict[str, float]:
@@ -326,11 +325,18 @@ class Measurements:
                 mask=masked.mask if masked else "",
                 device=dataset.test.values.device,
             ),
-            stage_splits=self._stage_splits(self.masked.predictor) if self.masked else {},
+            stage_splits=self.stage_splits,
         )
 
-    def _stage_splits(self, model: Predictor) -> dict[str, StageSplit]:
-        effort, background = self.effort, self._background
+    @cached_property
+    def masks(self) -> StageMasks | None:
+        return stage_masks(self.masked.predictor) if self.masked else None
+
+    @cached_property
+    def stage_splits(self) -> dict[str, StageSplit]:
+        if self.masked is None:
+            return {}
+        model, effort, background = self.masked.predictor, self.effort, self._background
         values = self._sample(self.dataset.test, effort.split_rows).values
         paired = background[: effort.paired_background]
         options: dict[str, Any] = {"n_samples": effort.n_samples, "random_state": self.seed}

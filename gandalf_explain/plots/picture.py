@@ -150,7 +150,7 @@ class _SettledAxis(Artist):
         place[across] = far
         shift[across] = (whole.get_points() - ax.bbox.get_points())[far, across]
         shift[across] += axis.labelpad if far else -axis.labelpad
-        axis.set_label_coords(*place, ax.transAxes + Affine2D().translate(*shift))
+        axis.set_label_coords(place[0], place[1], ax.transAxes + Affine2D().translate(*shift))
         self._add(axis.label)
         self._boxes[-1][1][:, 1 - across] = (-0.5, 0.5)
 

@@ -139,6 +139,9 @@ def _serve() -> None:
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     from gandalf_explain.plots.picture import render
 
+    gc.freeze()
+    if sys.platform != "win32":
+        os.nice(10)  # The computing comes first, and its threads wait for one another.
     while True:
         request, picture = pickle.load(requests), None
         with warnings.catch_warnings(record=True) as warned, suppress(Exception):

@@ -203,3 +203,18 @@ def test_nor_do_they_in_a_polars_frame():
     )
     found = ge.shapley(lambda t: (10 * t["a"] + t["b"]).to_numpy(), X, background)
     np.testing.assert_allclose(found.values, [[-5, 0.75]])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_pass_gives_the_values_of_both_outputs(classes):
+    table = normal(60, 3)
+    model = LogisticRegression().fit(table, pd.qcut(table.a - table.b * table.c, classes, False))
+    X, background = table[:4], table[4:10]
+    adapted = adapt(model, X, background)
+    game = Game(adapted.predictor, adapted.values(background), 60, seed=0)
+    raw, probability = game.explain_with_probabilities(adapted.values(X))
+    shares = brute_force(model.predict_proba, X, background)
+    np.testing.assert_allclose(probability.values, shares[..., 1] if classes == 2 else shares)
+    np.testing.assert_allclose(raw.values, brute_force(model.decision_function, X, background))
+    assert raw.completeness_error() < 1e-9 and probability.completeness_error() < 1e-9
+    assert "probability" in probability.units and "probability" not in raw.units

@@ -51,17 +51,19 @@ def test_figure_draws_whole_and_quietly_with_names_as_typed(name, caplog):
 
 
 @pytest.mark.parametrize("name", ["beeswarm", "interaction_surface", "ndcg_curves", "waterfall"])
-def test_the_png_is_what_matplotlib_itself_draws(name):
+def test_the_png_is_what_matplotlib_itself_draws(name, monkeypatch):
     figures = []
 
     def plot():
         figures.append(root_figure(getattr(plots, name)(*CASES[name][0])))
-        return figures[0]
+        return figures[-1]
 
     ours = Image.open(io.BytesIO(render(plot).png))
+    monkeypatch.setattr("gandalf_explain.plots.picture._is_settled", lambda axis: False)
+    render(plot, png=False)
     with matplotlib.rc_context({"text.hinting": "no_hinting"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figures[0].savefig(file := io.BytesIO(), dpi=DPI)
+        figures[-1].savefig(file := io.BytesIO(), dpi=DPI)
     theirs = Image.open(file).convert("RGB")
     # Letters start at whole pixels, so squares of 12 pixels are compared.
     gaps = np.subtract(ours.reduce(12), theirs.reduce(12), dtype=float)

@@ -6,7 +6,15 @@ import pytest
 
 from gandalf_explain.report import words
 from gandalf_explain.report.report import closing_summary
-from gandalf_explain.report.sections import answer, columns, effects, scores, stages, trust
+from gandalf_explain.report.sections import (
+    answer,
+    columns,
+    effect_curves,
+    pushes,
+    scores,
+    stages,
+    trust,
+)
 from gandalf_explain.report.view import Choices
 from gandalf_explain.results.checks import Check
 
@@ -77,7 +85,7 @@ def test_disagreements_are_named(make_results):
     assert "GANDALF ranks “x1” first, and XGBoost “x3”" in text
     assert "opposite effects for “x2”" in text
     assert "does worse" in said(answer.quality(results))
-    curves = [effects.effect(view(results, column=name)).finding for name in ("x1", "x2")]
+    curves = [effect_curves.effect(view(results, column=name)).finding for name in ("x1", "x2")]
     assert "same shape, but weaker" in curves[0]
     assert "runs the other way" in curves[1]
 
@@ -102,7 +110,7 @@ def test_each_class_has_its_own_leader(make_results):
     results = make_results(classes=("a", "b", "c"))
     views = [view(results, class_=name) for name in "abc"]
     assert [answer.leaders(each)[0][0] for each in views] == ["x1", "x2", "x3"]
-    assert "“x3” pushes hardest" in effects.beeswarm(views[2]).finding
+    assert "“x3” pushes hardest" in pushes.beeswarm(views[2]).finding
     assert all("y = c" in direction for _, _, direction in answer.leaders(views[2]) if direction)
     assert "labelled “c”" in said(answer.quality(results, "c"))
 

@@ -8,7 +8,7 @@ import pandas as pd
 from gandalf_explain.core.errors import counted
 from gandalf_explain.plots.text import number
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections.effects import are_opposed, direction
+from gandalf_explain.report.sections.effect_curves import are_opposed, direction
 from gandalf_explain.report.sections.repeats import what_holds
 from gandalf_explain.report.sections.scores import against
 from gandalf_explain.report.sections.section import Section

@@ -12,7 +12,7 @@ from gandalf_explain.core.errors import counted
 from gandalf_explain.report import charts
 from gandalf_explain.report.charts import COUNT, NUMBER, SHARE, Bars, Cell, Field, Figure, Grid
 from gandalf_explain.report.results import Results
-from gandalf_explain.report.sections import effects
+from gandalf_explain.report.sections import effect_curves, pushes
 from gandalf_explain.report.sections.section import (
     Plots,
     Section,
@@ -146,7 +146,7 @@ def entry(view: View) -> Entry:
     return Entry(
         column,
         " · ".join(facts),
-        capitalised(effects.direction(view, name)),
+        capitalised(effect_curves.direction(view, name)),
         [check for check in results.warnings if name in check.columns],
         list(filter(None, remarks)),
     )
@@ -429,8 +429,8 @@ SECTION = Section(
         "entry": entry,
         "standing": standing,
         "by_class": by_class,
-        "effect": effects.effect,
-        "by_value": effects.by_value,
+        "effect": effect_curves.effect,
+        "by_value": pushes.by_value,
     },
 )
 DATA_SECTION = Section("data", "The data", tables=_data_tables, helpers={"remarked": remarked})

@@ -1,5 +1,6 @@
 """GANDALF's stages: their masks, the curves behind them, and what the stages really use."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ from gandalf_explain.report.sections.columns import standings_grid
 from gandalf_explain.report.sections.section import Plots, Section, Table, stacked
 from gandalf_explain.report.view import View, link
 from gandalf_explain.report.words import named, percent, quoted
-from gandalf_explain.results.attributions import StageMasks
+from gandalf_explain.results.attributions import StageMasks, StageSplit
 from gandalf_explain.results.curves import StageCurve
 from gandalf_explain.results.effects import EMPTY
 from gandalf_explain.results.labels import method_label
@@ -248,10 +249,13 @@ def use(view: View) -> Figure | None:
     )
 
 
-def _plots(results: Results) -> Plots:
-    if (masks := results.masks) is None:
+def mask_plots(
+    masks: StageMasks | None, splits: Mapping[str, StageSplit], known: tuple[str, ...]
+) -> Plots:
+    """The figures that can be drawn soon after training."""
+    if masks is None:
         return {}
-    split, known = results.stage_splits.get(_SPLIT), results.informative
+    split = splits.get(_SPLIT)
     plot = (
         partial(plots.stage_comparison, masks, split)
         if split
@@ -262,6 +266,11 @@ def _plots(results: Results) -> Plots:
         f"stages_member_{m}": partial(plot, member=m, informative=known) for m in members
     }
     drawn["stage_heatmap"] = partial(plots.stage_heatmap, masks, informative=known)
+    return drawn
+
+
+def _plots(results: Results) -> Plots:
+    drawn = mask_plots(results.masks, results.stage_splits, results.informative)
     if results.stage_curves:
         drawn["stage_curves"] = partial(plots.stage_curves, results.stage_curves)
     return drawn
