@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 import xgboost
 from torch import Tensor
@@ -448,7 +449,7 @@ def _modes(device):
 
 
 @contextmanager
-def simulated_cuda(cupy=True):
+def simulated_cuda():
     """Inside the block, and in threads that start there, this machine has one CUDA device."""
     device, start = Device(), threading.Thread.start
 
@@ -456,25 +457,21 @@ def simulated_cuda(cupy=True):
         thread.run = _modes(device)(thread.run)
         start(thread)
 
-    module = None
-    if cupy:
-        module = types.ModuleType("cupy")
-        module.from_dlpack, module.ndarray = CupyArray, CupyArray
+    cupy = types.ModuleType("cupy")
+    cupy.from_dlpack = CupyArray
     with ExitStack() as stack:
         for patch in (*_cuda_patches(device), *_xgboost_patches(device)):
             stack.enter_context(patch)
         stack.enter_context(mock.patch.object(threading.Thread, "start", starting))
-        stack.callback(_set_cupy, sys.modules.get("cupy"), absent="cupy" not in sys.modules)
-        _set_cupy(module)
+        stack.enter_context(pytest.MonkeyPatch.context()).setitem(sys.modules, "cupy", cupy)
+        _forget_devices()
+        stack.callback(_forget_devices)
         stack.enter_context(_modes(device))
         yield device
 
 
-def _set_cupy(module, absent=False):
-    """None makes its import fail. What was found out about the other device is forgotten."""
-    sys.modules["cupy"] = module
-    if absent:
-        del sys.modules["cupy"]
+def _forget_devices():
+    """What is known of a real device does not hold for this one, nor the reverse."""
     devices._working_gpu.cache_clear()
     devices.cupy_on.cache_clear()
 

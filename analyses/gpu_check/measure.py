@@ -41,7 +41,9 @@ _DENSE_COLUMNS = 5
 _ROUNDING, _OTHER_DRAWS = 2e-3, 0.15
 
 
-def machine(setup: Setup) -> dict[str, str]:
+def machine(setup: Setup) -> dict[str, str] | Failure:
+    if not torch.cuda.is_available():
+        return Failure(f"PyTorch {torch.__version__} finds no GPU. --rehearse runs without one.")
     device = resolve_device("cuda")
     facts = {
         "GPU": torch.cuda.get_device_name(device),
@@ -53,8 +55,8 @@ def machine(setup: Setup) -> dict[str, str]:
     for name in _LIBRARIES:
         try:
             facts[name] = getattr(import_module(name), "__version__", "simulated")
-        except ImportError:
-            facts[name] = "not installed"
+        except Exception as error:  # Only the steps that need it should fail.
+            facts[name] = f"cannot be imported ({type(error).__name__})"
     return facts
 
 

@@ -117,7 +117,7 @@ def tasks() -> list[Task]:
     """What matters most comes first, in case the time runs out."""
     module = "analyses.gpu_check.measure"
     return [
-        Task(MACHINE, f"{module}:machine", 60),
+        Task(MACHINE, f"{module}:machine", 120),
         Task(FIRST_REPORT, f"{module}:report", 90, ("cuda",)),
         Task(SECOND_REPORT, f"{module}:report", 45, ("cuda",)),
         Task(TESTS, f"{module}:tests", 160),

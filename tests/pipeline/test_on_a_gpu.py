@@ -235,6 +235,16 @@ def test_xgboosts_rows_stay_on_the_device_if_cupy_is_there(
     assert torch.equal(raw.cpu(), predict_raw(fit(seed=0, device=CPU), rows.values))
 
 
+def test_xgboost_built_without_cuda_is_on_record_as_on_the_cpu(simulated, model, monkeypatch):
+    monkeypatch.setattr(xgboost, "build_info", lambda: {"USE_CUDA": False})
+    own, rows = model.predictor_, labelled(model.predictor_, CLASSES)
+    options = {"seed": 0, "device": CUDA, "parameters": {"rounds": 3}}
+    with devices.recording_devices() as used:
+        trees = fit_xgboost(own.codebook, own.target, rows, rows, **options)
+        assert predict_raw(trees, rows.values.to(CUDA)).is_cuda
+    assert used == {"XGBoost's inputs": ["cpu"], "Training XGBoost": ["cpu"]}
+
+
 def test_a_cupy_that_cannot_compute_is_named_and_left_alone(simulated, monkeypatch):
     def broken(_):
         raise OSError("libnvrtc.so.12: cannot open shared object file\nand more")
