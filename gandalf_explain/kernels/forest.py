@@ -23,6 +23,15 @@ MAX_DEPTH = 8
 _BITS = 32
 
 
+def _gathered(table: Array, places: Value) -> Value:
+    """A vector of the table's entries at a vector of places."""
+    code = places.code
+    zero, every = code.constant(0, table.kind, vector=True), code.constant(1, "i1", vector=True)
+    addresses = places.made(f"getelementptr {table.kind}, {table.pointer}, {places}", "ptr")
+    name = f"llvm.masked.gather.{zero.suffix}.v{code.n_lanes}p0"
+    return zero.made(code.call(zero.type, name, addresses, code.constant(4, INDEX), every, zero))
+
+
 class _Tile:
     """Some rows of `cells`, and for each test the bits of those that it sends `left`."""
 
@@ -78,7 +87,7 @@ class _Tile:
     def _is_not_among(self, levels: Array, cell: Value) -> Value:
         last = self._last_level
         level = ((cell < last) & ~(cell < 0.0)).where(cell, last).to(INDEX)
-        word: Value = levels[level >> 5]
+        word = _gathered(levels, level >> 5)
         return ((word >> (level & 31)) & 1).equals(0)
 
 
@@ -118,7 +127,9 @@ def sums_kernel(depth: int) -> Compiled:
                 parts = (((turn >> j.to(INDEX)) & 0x01010101) << n for n, turn in enumerate(turns))
                 four = reduce(or_, parts)
                 for byte in range(4):
-                    total[Lanes((j + 8 * byte) * k.n_lanes)] += values[(four >> 8 * byte) & 0xFF]
+                    total[Lanes((j + 8 * byte) * k.n_lanes)] += _gathered(
+                        values, (four >> 8 * byte) & 0xFF
+                    )
         for row in k.range(rows):
             for output in k.range(n_outputs):
                 sums[first + row, output] = totals[output, row]
