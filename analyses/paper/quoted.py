@@ -1,5 +1,6 @@
 """Figures quoted from the paper's Tables 1 to 3 and 5 to 7, one row a table."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ def tables_of(benchmark: str) -> tuple[str, ...]:
     return tuple(QUOTED.index[QUOTED["benchmark"] == benchmark])
 
 
+@cache
 def is_numeric(table: str) -> bool:
     """Whether the paper's interpretability studies include this table."""
     return table in tables_of(TABULAR_BENCHMARK) and not QUOTED.at[table, "has_categories"]

@@ -1,13 +1,16 @@
 import json
+import multiprocessing
 import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from filelock import FileLock
 
 import gandalf_explain as ge
+from analyses.paper import running
 from analyses.paper.__main__ import main
 from analyses.paper.budgets import SMOKE
 from analyses.paper.measure.lab import Lab, Unit
@@ -88,6 +91,10 @@ def test_a_second_run_trains_nothing_and_gives_the_same_numbers(home, no_trainin
 
 def test_two_processes_give_the_same_numbers(home, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    # Copies of one loaded process start in half the time.
+    forked = multiprocessing.get_context("forkserver")
+    forked.set_forkserver_preload([main.__module__])
+    monkeypatch.setattr(running, "multiprocessing", SimpleNamespace(get_context=lambda _: forked))
     shutil.copytree(home / "data", tmp_path / "data")
     run(tmp_path, "defaults", "--jobs", "2")
     alone, shared = (pd.read_csv(p / "reports/paper/defaults/losses.csv") for p in (home, tmp_path))

@@ -26,7 +26,7 @@ Numbers = dict[str, list[dict[str, Any]]]
 Result = dict[str, Any]
 
 _LIBRARIES = ("torch", "xgboost", "optuna", "captum", "scikit-learn", "pandas", "numpy")
-_DECIDING_PACKAGES = ("data", "gandalf", "adapters", "explainers", "evaluation", "tuning")
+_DECIDING = ("data", "kernels", "gandalf", "adapters", "explainers", "evaluation", "tuning")
 _table = lru_cache(maxsize=12)(ge.load_public)
 
 
@@ -110,7 +110,7 @@ def versions() -> dict[str, str]:
 def _code_digest() -> str:
     """Covers the toolkit's computing code, so a changed default never meets an old result."""
     package, here = Path(ge.__file__).parent, Path(__file__)
-    files = [file for name in _DECIDING_PACKAGES for file in sorted((package / name).rglob("*.py"))]
+    files = [file for name in _DECIDING for file in sorted((package / name).rglob("*.py"))]
     files += [here.with_name(name) for name in ("folds.py", "models.py", "trees.py")]
     return _digest([json.dumps(versions()).encode(), *(file.read_bytes() for file in files)])
 
