@@ -1,5 +1,8 @@
 """The commands that make a report."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +14,29 @@ _DEMO_TARGET = "diagnosis"
 _JOURNAL = "tuning.jsonl"
 
 
-@drawing.helpers()
 def make_report(
     table: Any, target: str, out: Path, overwrite: bool, row_values: bool = True, **options: Any
 ) -> None:
+    with _started(out, overwrite):
+        _explain_and_save(table, target, out, overwrite, row_values, options)
+
+
+@contextmanager
+def _started(out: Path, overwrite: bool) -> Iterator[None]:
+    """Load the libraries, which takes one core for seconds, and prepare on the others meanwhile."""
+    # First, so that a folder that cannot be written is refused before torch has loaded.
     check_destination(out, overwrite)
-    # Only now, so that a folder that cannot be written is refused before torch has loaded.
+    with drawing.helpers():
+        from gandalf_explain.kernels.ahead import compiling_ahead
+
+        with compiling_ahead():
+            import_module("gandalf_explain.pipeline")
+        yield
+
+
+def _explain_and_save(
+    table: Any, target: str, out: Path, overwrite: bool, row_values: bool, options: dict[str, Any]
+) -> None:
     from gandalf_explain.core.progress import announce
     from gandalf_explain.pipeline import explain
 
@@ -39,8 +59,10 @@ def make_report(
 
 
 def make_demo(out: Path, overwrite: bool, **options: Any) -> None:
-    from sklearn.datasets import load_breast_cancer
+    with _started(out, overwrite):
+        from sklearn.datasets import load_breast_cancer
 
-    data = load_breast_cancer(as_frame=True)
-    table = data.data.assign(**{_DEMO_TARGET: data.target_names[data.target]})
-    make_report(table, _DEMO_TARGET, out, overwrite, positive_class="malignant", **options)
+        data = load_breast_cancer(as_frame=True)
+        table = data.data.assign(**{_DEMO_TARGET: data.target_names[data.target]})
+        options["positive_class"] = "malignant"
+        _explain_and_save(table, _DEMO_TARGET, out, overwrite, True, options)
