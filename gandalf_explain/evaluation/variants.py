@@ -20,6 +20,8 @@ from gandalf_explain.model import Predictor
 # The blocks fix the random draws, so their size must not depend on the model or the free memory.
 _BLOCK_CELLS = 2**21
 _MAX_BLOCK_ROWS = 16_384
+# Equal variants are looked for among so many numbers, where enough cells equal their stand-ins.
+_COMPARED_NUMBERS, _MIN_UNCHANGED_SHARE = 2**23, 0.1
 
 
 def row_blocks(values: Tensor) -> list[slice]:
@@ -42,13 +44,41 @@ class Variants:
         self._device = values.device
         self._encoded = predictor.encode(values)
         self._draw = predictor.encode(draw) if isinstance(draw, Tensor) else draw
+        # Searching for equal rows would make a GPU wait for the host.
+        self._unchanged = None
+        if isinstance(draw, Tensor) and values.is_cpu and self._encoded.is_cpu:
+            self._unchanged = ((values == draw) | (values.isnan() & draw.isnan())).numpy()
 
     def outputs(self, sets: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
         """Yield batches of `sets` with their raw outputs: sets × rows × outputs."""
         rows, inputs = self._encoded.shape
         row_bytes = 8 * (inputs + 4 * self._predictor.target.n_outputs)
         size = max(1, chunk_rows(self._encoded.device, row_bytes) // rows)
-        return in_chunks(lambda batch: self._raw(sets[batch]), len(sets), size)
+        if self._unchanged is None or self._unchanged.mean() < _MIN_UNCHANGED_SHARE:
+            return in_chunks(lambda batch: self._raw(sets[batch]), len(sets), size)
+        return self._each_once(sets, size, self._unchanged)
+
+    def _each_once(
+        self, sets: np.ndarray, size: int, unchanged: np.ndarray
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Removing a cell that equals its stand-in changes nothing, so many variants are equal."""
+        rows, n_outputs = len(unchanged), self._predictor.target.n_outputs
+        assert isinstance(self._draw, Tensor)
+        together = max(1, _COMPARED_NUMBERS // (rows * (n_outputs + 4)))
+        for start in range(0, len(sets), together):
+            some = sets[start : start + together]
+            first = _first_equal(some, unchanged)
+            raw = torch.empty(first.numel(), n_outputs, dtype=torch.float64)
+            inputs = torch.from_numpy(some)[:, self._predictor.input_columns]
+            for at in range(0, len(some), size):
+                own = first[at : at + size]
+                places = torch.arange(at * rows, at * rows + own.numel())
+                if len(new := places[own.flatten() == places]):
+                    row = new % rows
+                    mixed = torch.where(inputs[new // rows], self._draw[row], self._encoded[row])
+                    with torch.no_grad():
+                        raw[new] = self._predictor.raw(mixed).to(raw)
+                yield slice(start + at, start + at + len(own)), raw[own]
 
     @torch.no_grad()
     def _raw(self, sets: np.ndarray) -> Tensor:
@@ -61,6 +91,15 @@ class Variants:
         removed = torch.as_tensor(sets, device=self._encoded.device)
         inputs = removed[:, None, self._predictor.input_columns]
         return torch.where(inputs, self._draw, self._encoded).flatten(0, 1)
+
+
+def _first_equal(sets: np.ndarray, unchanged: np.ndarray) -> Tensor:
+    """Sets × rows: the flat position of the row's first variant with the same changed cells."""
+    rng = np.random.default_rng(0)
+    by_row, by_column = (rng.integers(2**64, size=n, dtype=np.uint64) for n in unchanged.shape)
+    hashes = sets.astype(np.uint64) @ (~unchanged * by_column).T + by_row
+    _, first, inverse = np.unique(hashes.ravel(), return_index=True, return_inverse=True)
+    return torch.from_numpy(first[inverse].reshape(hashes.shape))
 
 
 @dataclass(frozen=True)
