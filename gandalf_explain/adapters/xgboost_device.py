@@ -22,7 +22,7 @@ from gandalf_explain.core.errors import warn
 
 # Before XGBoost 3.3, TreeSHAP on a GPU sends rows down wrong branches past this many levels.
 _MAX_GPU_LEVELS = 32
-# With fewer rows, reading the trees and compiling their kernel would not pay.
+# Fewer rows use the kernel only once the trees have been read, which would not pay for them.
 _MIN_FOREST_ROWS = 2_000
 # A GPU that is out of memory raises XGBoost's general error, or CuPy's `MemoryError`.
 GPU_FAILURES = (xgboost.core.XGBoostError, MemoryError)
@@ -67,7 +67,8 @@ class PlacedBooster:
         """The sums of the trees in float64, on the rows' device."""
 
         def predict(booster: xgboost.Booster, rows: Any) -> Any:
-            if len(encoded) >= _MIN_FOREST_ROWS and (forest := self._compiled(booster)):
+            pays = len(encoded) >= _MIN_FOREST_ROWS or "_forest" in vars(self)
+            if pays and (forest := self._compiled(booster)):
                 return forest.margins(rows)
             # In place, a booster on a GPU would warn of rows on the host.
             if booster is self.booster and self.device != "cpu" and isinstance(rows, np.ndarray):

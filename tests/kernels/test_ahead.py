@@ -1,5 +1,7 @@
 """The kernels that the command compiles early are those that a default report then asks for."""
 
+from functools import partial
+
 import gandalf_explain as ge
 from gandalf_explain.kernels import ahead
 
@@ -12,14 +14,15 @@ def test_a_default_report_needs_no_other_kernels_and_the_list_holds_no_others(mo
         "explainers.pair_sums": ["deep_lift_kernel", "gradient_shap_kernel"],
         "adapters.xgboost_forest": ["sums_kernel", "tree_shap_kernel"],
     }
+
+    def recorded(kernel, *arguments):
+        asked.add((kernel, arguments))
+        return kernel(*arguments)
+
     for module, names in users.items():
         for name in names:
-
-            def recorded(*arguments, kernel=getattr(ahead, name)):
-                asked.add((kernel, arguments))
-                return kernel(*arguments)
-
-            monkeypatch.setattr(f"gandalf_explain.{module}.{name}", recorded)
+            spy = partial(recorded, getattr(ahead, name))
+            monkeypatch.setattr(f"gandalf_explain.{module}.{name}", spy)
     X, y, _ = ge.make_synthetic("linear", n_informative=2, n_noise=1, n_rows=400, random_state=0)
     ge.explain(X.assign(y=y), "y", effort="quick", max_epochs=2, device="cpu", verbose=False)
     ge.GandalfClassifier(max_epochs=1, device="cpu", verbose=False).fit(X, y > y.median())
