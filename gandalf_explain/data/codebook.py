@@ -109,6 +109,9 @@ class Codebook:
 
     def encode(self, typed: pd.DataFrame) -> Tensor:
         """The values of a table that `typed` returned."""
+        all_numbers = not self.levels and set(typed.dtypes) == {np.dtype(np.float64)}
+        if all_numbers and tuple(typed.columns) == self.schema.used == self.names:
+            return torch.from_numpy(np.array(typed.to_numpy().T, order="C")).T
         cells = np.full((len(self.names), len(typed)), np.nan)
         for position, column in enumerate(self.schema.columns):
             if column.used:

@@ -73,8 +73,8 @@ class Schema:
         """
         frame = as_frame(table)
         self.require(frame.columns)
-        if self._holds_plain_numbers(frame):
-            return frame.astype(np.float64)
+        if (numbers := self._plain_numbers(frame)) is not None:
+            return numbers
         rows = frame.copy(deep=False)
         rows.index = pd.RangeIndex(len(frame))
         absent = pd.Series(np.nan, index=rows.index)
@@ -97,14 +97,22 @@ class Schema:
                 f"{instead}{' or add' if others else ''} columns so that each is there."
             )
 
-    def _holds_plain_numbers(self, frame: pd.DataFrame) -> bool:
+    def _plain_numbers(self, frame: pd.DataFrame) -> pd.DataFrame | None:
         """A shortcut past the column-by-column work, for arrays and frames of small size."""
+        as_they_are = all(c.parsed_as == "number" and not c.missing_values for c in self.columns)
+        if not as_they_are or len(frame) * len(self.names) > 2**22:
+            return None
+        if tuple(frame.columns) != self.names:
+            if not set(self.names) <= set(frame.columns):
+                return None
+            frame = frame[list(self.names)]
+        if not all(isinstance(d, np.dtype) and d.kind in "iuf" for d in set(frame.dtypes)):
+            return None
+        cells = frame.to_numpy(dtype=np.float64)
         return (
-            frame.size <= 2**22
-            and tuple(frame.columns) == self.names
-            and all(c.parsed_as == "number" and not c.missing_values for c in self.columns)
-            and all(isinstance(d, np.dtype) and d.kind in "iuf" for d in set(frame.dtypes))
-            and not np.isinf(frame.to_numpy(dtype=np.float64)).any()
+            None
+            if np.isinf(cells).any()
+            else pd.DataFrame(cells, frame.index, frame.columns, copy=True)
         )
 
     def to_dict(self) -> dict[str, Any]:

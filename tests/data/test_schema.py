@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from gandalf_explain.core.errors import GandalfWarning, InputError
+from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.schema import Schema, infer_schema
 from gandalf_explain.io import limits
 
@@ -273,3 +274,15 @@ def test_reading_and_splitting_need_no_torch():
     modules = ", ".join(f"gandalf_explain.{m}" for m in ("data.table", "data.split", "io.export"))
     script = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("odd", [2.5, np.nan, np.inf])
+def test_numbers_are_found_by_name_among_other_columns_and_copied(odd):
+    frame = pd.DataFrame({"b": [1, 2, 3], "note": list("xyz"), "a": [0.5, odd, 1.5]}, [7, 5, 7])
+    schema = infer_schema(frame[["a", "b"]], {"a": "numeric", "b": "numeric"})
+    expected = pd.DataFrame({"a": frame.a.replace(np.inf, np.nan), "b": frame.b * 1.0})
+    pd.testing.assert_frame_equal(typed := schema.apply(frame), expected)
+    values = Codebook(schema, {}).encode(typed)
+    np.testing.assert_array_equal(values, expected)
+    values += 1
+    pd.testing.assert_frame_equal(typed, expected)
