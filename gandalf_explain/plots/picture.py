@@ -296,7 +296,8 @@ def _lettering(
 ) -> tuple[np.ndarray, int, int]:
     """A text's pixels from the bottom up, and how far they reach left of its start and below it."""
     width, height, _ = _measured(text, font, ismath)
-    margin = math.ceil(_PIXELS_PER_POINT * height) + 2
+    # A dash is flat, but stands well above the baseline.
+    margin = math.ceil(_PIXELS_PER_POINT * max(height, font.get_size_in_points())) + 2
     length = _PIXELS_PER_POINT * width
     across, up = (round(length * f(math.radians(angle))) for f in (math.cos, math.sin))
     left, below = margin + max(0, -across), margin + max(0, -up)

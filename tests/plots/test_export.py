@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
@@ -68,6 +69,22 @@ def test_the_png_is_what_matplotlib_itself_draws(name, monkeypatch):
     # Letters start at whole pixels, so squares of 12 pixels are compared.
     gaps = np.subtract(ours.reduce(12), theirs.reduce(12), dtype=float)
     assert np.abs(gaps).max() < 45 and np.abs(gaps).mean() < 1
+
+
+@pytest.mark.parametrize("text", ["-", "'", "_", "      x", "Ågjy"])
+def test_no_part_of_a_text_is_lost_at_any_angle(text):
+    def plot():
+        figure = Figure((2, 1))
+        for at, angle in enumerate((0, 50, 90, 180, 300), start=1):
+            figure.text(at / 6, 0.5, text, size=8, rotation=angle, ha="center", va="center")
+        return figure
+
+    def ink(file):
+        return (255 - np.array(Image.open(file).convert("L"), dtype=float)).sum()
+
+    with matplotlib.rc_context({"text.hinting": "no_hinting"}):
+        plot().savefig(file := io.BytesIO(), dpi=DPI)
+    assert ink(io.BytesIO(render(plot).png)) == pytest.approx(ink(file), rel=0.03)
 
 
 def test_a_machine_with_only_the_bundled_font_draws_quietly(monkeypatch):
