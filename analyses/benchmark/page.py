@@ -123,7 +123,7 @@ def _commands(found: Found) -> Iterator[str]:
     names = ["Command", "Seconds", "Release's seconds", "Ratio", "Turns", "Rows explained"]
     rows = (_command(name, each) for name, each in found.items())
     yield markdown_table([*names, "GANDALF's score"], rows)
-    yield "This toolkit's seconds by step, in the last turn:"
+    yield "This toolkit's seconds by step, in the last turn. Outside them lie imports and drawing."
     yield _steps({name: (each, "ours") for name, each in found.items()})
     for name, each in found.items():
         if glued := each.facts.get("glued"):

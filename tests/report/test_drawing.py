@@ -15,7 +15,7 @@ from gandalf_explain.report import drawing
 from tests.plots import examples
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def helpers():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(drawing, "_spare_cores", lambda: 1)
