@@ -1,5 +1,6 @@
 """The commands that make a report."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -27,10 +28,15 @@ def _started(out: Path, overwrite: bool) -> Iterator[None]:
     # First, so that a folder that cannot be written is refused before torch has loaded.
     check_destination(out, overwrite)
     with drawing.helpers():
-        from gandalf_explain.kernels.ahead import compiling_ahead
+        gc.disable()  # Loading makes no garbage.
+        try:
+            from gandalf_explain.kernels.ahead import compiling_ahead
 
-        with compiling_ahead():
-            import_module("gandalf_explain.pipeline")
+            with compiling_ahead():
+                import_module("gandalf_explain.pipeline")
+        finally:
+            gc.freeze()
+            gc.enable()
         yield
 
 

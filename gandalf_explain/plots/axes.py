@@ -32,10 +32,20 @@ class _Numbers(ticker.Formatter):
         return number(0 if rounding_noise else x, digits=11)
 
 
+class RoundTicks(ticker.MaxNLocator):
+    """Only those in view. Matplotlib would also make one beyond each end, and each takes time."""
+
+    def __call__(self) -> Any:
+        assert self.axis is not None
+        ticks, (low, high) = np.array(super().__call__()), sorted(self.axis.get_view_interval())
+        slack = 1e-10 * (high - low)
+        return ticks[(low - slack <= ticks) & (ticks <= high + slack)]
+
+
 def number_axis(
     axis: Axis, label: str = "", *, ticks: int = 7, whole: bool = False, grid: bool = True
 ) -> None:
-    axis.set_major_locator(ticker.MaxNLocator(ticks, steps=_STEPS, integer=whole, min_n_ticks=1))
+    axis.set_major_locator(RoundTicks(ticks, steps=_STEPS, integer=whole, min_n_ticks=1))
     axis.set_major_formatter(_Numbers())
     axis.set_label_text(label)
     axis.grid(grid or mpl.rcParams["axes.grid"])

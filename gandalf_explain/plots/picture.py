@@ -3,7 +3,9 @@
 import io
 import math
 import re
+import struct
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,10 +26,11 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, NullLocator
 from matplotlib.transforms import Affine2D, Bbox, Transform, TransformedPath
 from PIL import Image
 
+from gandalf_explain.plots.axes import RoundTicks
 from gandalf_explain.plots.sheet import offscreen, root_figure
 
 DPI = 150
@@ -110,7 +113,7 @@ def _is_settled(axis: Axis) -> bool:
     """Whether its ticks do not depend on its length, and it has nothing else but a label."""
     return (
         axis.get_visible()
-        and type(axis.get_major_locator()) in (FixedLocator, MaxNLocator, NullLocator)
+        and isinstance(axis.get_major_locator(), FixedLocator | RoundTicks | NullLocator)
         and isinstance(axis.get_minor_locator(), NullLocator)
         and not axis.get_major_formatter().get_offset()
     )
@@ -203,9 +206,17 @@ class _TwoFormats(RendererBase):
         return svg
 
     def png(self) -> bytes:
-        file, image = io.BytesIO(), Image.fromarray(np.asarray(self._agg.buffer_rgba()))
-        image.convert("RGB").save(file, "png", dpi=(DPI, DPI), compress_level=1)
-        return file.getvalue()
+        """Pillow tries each row filter, which takes twice as long and gives larger files here."""
+        image = Image.fromarray(np.asarray(self._agg.buffer_rgba()))
+        rows = np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(image.height, -1)
+        chunks = (
+            b"IHDR" + struct.pack(">2I5B", *image.size, 8, 2, 0, 0, 0),  # 8 bits each of RGB
+            b"pHYs" + struct.pack(">2IB", *[round(DPI / 0.0254)] * 2, 1),  # pixels a metre
+            b"IDAT" + zlib.compress(np.pad(rows, ((0, 0), (1, 0))).data, 2),  # 0 is no filter
+            b"IEND",
+        )
+        framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+        return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
     def draw_path(self, gc: Any, path: Path, transform: Transform, rgbFace: Any = None) -> None:
         self._svg.draw_path(gc, path, transform, rgbFace)

@@ -88,7 +88,7 @@ class Sheet:
         else:
             self._frame_panels(title, said, keys)
         drawn = [self.figure] if self._own_size else self._hosts
-        recolour([a for owner in drawn for a in owner.findobj() if id(a) not in self._theirs])
+        recolour(a for owner in drawn for a in owner.findobj() if id(a) not in self._theirs)
 
     def _frame_figure(self, title: str, note: str, keys: Keys) -> None:
         """The frame's size is counted, not measured, which keeps it out of the costly layout."""

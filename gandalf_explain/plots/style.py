@@ -3,7 +3,7 @@
 Colours are safe for colour-blind readers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -174,7 +174,7 @@ def supply_fonts(texts: Sequence[Text], to_come: str) -> None:
         )
 
 
-def recolour(artists: Sequence[Artist]) -> None:
+def recolour(artists: Iterable[Artist]) -> None:
     """Give what was drawn the user's colours."""
     colours = _users_colours()
     for artist in artists if colours else ():

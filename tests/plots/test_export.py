@@ -84,7 +84,10 @@ def test_no_part_of_a_text_is_lost_at_any_angle(text):
 
     with matplotlib.rc_context({"text.hinting": "no_hinting"}):
         plot().savefig(file := io.BytesIO(), dpi=DPI)
-    assert ink(io.BytesIO(render(plot).png)) == pytest.approx(ink(file), rel=0.03)
+    png = render(plot).png
+    Image.open(io.BytesIO(png)).verify()
+    assert Image.open(io.BytesIO(png)).info["dpi"] == pytest.approx((DPI, DPI), abs=0.1)
+    assert ink(io.BytesIO(png)) == pytest.approx(ink(file), rel=0.03)
 
 
 def test_a_machine_with_only_the_bundled_font_draws_quietly(monkeypatch):
