@@ -6,58 +6,8 @@ either one Axes for each panel or a single one to divide. Labels are fitted to t
 has, and whatever the user has changed in rcParams overrules the theme.
 """
 
-from gandalf_explain.plots.attributions import attribution_by_value, beeswarm, waterfall
-from gandalf_explain.plots.effects import effect_curve, interaction_ranking, interaction_surface
-from gandalf_explain.plots.faithfulness import morf_lerf, ndcg_curves
-from gandalf_explain.plots.importance import column_tests, correlated_groups, importance_bars
-from gandalf_explain.plots.later_rows import drift_bars, reason_bars, what_if_curves
-from gandalf_explain.plots.refits import repeat_importance, repeat_scores, selection_curves
-from gandalf_explain.plots.scores import (
-    calibration_curves,
-    confusion_matrix,
-    precision_recall_curves,
-    residuals,
-    roc_curves,
-)
-from gandalf_explain.plots.segments import segment_calibration, segment_scores
-from gandalf_explain.plots.stages import (
-    stage_comparison,
-    stage_curves,
-    stage_heatmap,
-    stage_split_heatmap,
-)
-from gandalf_explain.plots.training import training_curve, tuning_convergence, tuning_importance
+import lazy_loader
 
-__all__ = [
-    "attribution_by_value",
-    "beeswarm",
-    "calibration_curves",
-    "column_tests",
-    "confusion_matrix",
-    "correlated_groups",
-    "drift_bars",
-    "effect_curve",
-    "importance_bars",
-    "interaction_ranking",
-    "interaction_surface",
-    "morf_lerf",
-    "ndcg_curves",
-    "precision_recall_curves",
-    "reason_bars",
-    "repeat_importance",
-    "repeat_scores",
-    "residuals",
-    "roc_curves",
-    "segment_calibration",
-    "segment_scores",
-    "selection_curves",
-    "stage_comparison",
-    "stage_curves",
-    "stage_heatmap",
-    "stage_split_heatmap",
-    "training_curve",
-    "tuning_convergence",
-    "tuning_importance",
-    "waterfall",
-    "what_if_curves",
-]
+# The names are in __init__.pyi. They load on first use, so that a report's sentences need no
+# matplotlib.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from gandalf_explain.io.export import as_text
 from gandalf_explain.plots.text import number
@@ -97,6 +96,8 @@ class Scale:
     @classmethod
     def over(cls, label: str, values: Any, unit: Unit = NUMBER, whole: bool = False) -> "Scale":
         """A scale with round ticks that holds all of `values`."""
+        from matplotlib.ticker import MaxNLocator  # The answer is printed before this loads.
+
         finite = np.asarray(values, dtype=float).ravel()
         finite = finite[np.isfinite(finite)] if np.isfinite(finite).any() else np.zeros(1)
         low, high = float(finite.min()), float(finite.max())

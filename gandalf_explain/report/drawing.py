@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -137,8 +138,13 @@ class _Helpers:
 def _serve() -> None:
     """A helper's life: answer each request on standard input with a picture, or with None."""
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    from gandalf_explain import plots
     from gandalf_explain.plots.picture import render
 
+    # All that figures need is loaded now, while the caller is still loading too.
+    import_module("gandalf_explain.report.sections")
+    for name in dir(plots):
+        getattr(plots, name)
     gc.freeze()
     if sys.platform != "win32":
         os.nice(10)  # The computing comes first, and its threads wait for one another.

@@ -26,6 +26,11 @@ def test_help_loads_neither_torch_nor_pandas():
     assert "--target" in done.stdout
 
 
+def test_the_answer_need_not_wait_for_matplotlib():
+    script = "import sys, gandalf_explain.pipeline; assert 'matplotlib' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_every_public_name_loads():
     assert all(getattr(ge, name) is not None for name in ge.__all__)
 

@@ -150,6 +150,7 @@ def test_what_a_backend_sets_on_the_first_figure_is_kept(monkeypatch):
 def test_importing_changes_no_setting_and_loads_no_torch():
     script = (
         "import sys, matplotlib; before = matplotlib.rcParams.copy(); import gandalf_explain.plots;"
+        "from gandalf_explain.plots import *;"
         "assert dict.items(before) == dict.items(matplotlib.rcParams);"
         "assert 'torch' not in sys.modules"
     )

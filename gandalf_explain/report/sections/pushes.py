@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain.core.errors import counted
-from gandalf_explain.plots.attributions import swarm
 from gandalf_explain.plots.text import number
 from gandalf_explain.report import charts
 from gandalf_explain.report.charts import (
@@ -50,6 +49,8 @@ def _cell_texts(cells: pd.Series) -> list[str]:
 
 
 def beeswarm(view: View) -> Figure | None:
+    from gandalf_explain.plots.attributions import swarm  # The answer is printed before this loads.
+
     cells, pushes = _pushes(view)
     if not pushes:
         return None

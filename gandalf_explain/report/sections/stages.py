@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -249,6 +250,11 @@ def use(view: View) -> Figure | None:
     )
 
 
+def _by_name(plot: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Lets a helper start on a figure before this process has loaded matplotlib."""
+    return getattr(plots, plot)(*args, **kwargs)
+
+
 def mask_plots(
     masks: StageMasks | None, splits: Mapping[str, StageSplit], known: tuple[str, ...]
 ) -> Plots:
@@ -257,15 +263,15 @@ def mask_plots(
         return {}
     split = splits.get(_SPLIT)
     plot = (
-        partial(plots.stage_comparison, masks, split)
+        partial(_by_name, "stage_comparison", masks, split)
         if split
-        else partial(plots.stage_heatmap, masks)
+        else partial(_by_name, "stage_heatmap", masks)
     )
     members = range(1, min(len(masks), _DRAWN_MEMBERS) + 1)
     drawn: Plots = {
         f"stages_member_{m}": partial(plot, member=m, informative=known) for m in members
     }
-    drawn["stage_heatmap"] = partial(plots.stage_heatmap, masks, informative=known)
+    drawn["stage_heatmap"] = partial(_by_name, "stage_heatmap", masks, informative=known)
     return drawn
 
 
