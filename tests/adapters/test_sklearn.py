@@ -60,7 +60,7 @@ def test_the_model_gets_the_labels_dtypes_and_cells_it_was_given(awkward, remova
     seen = table_seen(awkward, background=awkward.iloc[::-1, ::-1], removal=removal)
     pd.testing.assert_frame_equal(seen[:4], awkward, check_exact=True)
     assert seen["huge"].isin(awkward["huge"]).all()
-    assert (seen["small"].to_numpy().reshape(-1, 4) != awkward["small"].to_numpy()).any()
+    assert len(seen[["small", "huge"]].drop_duplicates()) > len(awkward)
 
 
 def test_arrays_and_polars_frames_stay_what_they_are():
