@@ -25,6 +25,7 @@ from torch import Tensor
 import gandalf_explain as ge
 from analyses.markdown import frame_table
 from gandalf_explain.adapters.xgboost_baseline import fit_xgboost
+from gandalf_explain.core.errors import counted
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
@@ -100,16 +101,27 @@ class Task:
         test = labelled_rows(codebook, target, X.iloc[held], y.iloc[held])
         return cls(estimator, *rows, X.iloc[held], codebook, target, parts[0], parts[1], test, seed)
 
+    @classmethod
+    def read(cls, data: Path, source: Source, seed: int) -> "Task":
+        frame = ge.read_table(data / source.file)
+        name = source.target or frame.columns[-1]
+        return cls.of(frame.drop(columns=name), frame[name], source, seed)
+
 
 # A fit returns its raw outputs on the test rows, or a GANDALF.
 Fit = Callable[[Task], Tensor | GandalfEstimator]
 
 
-def gandalf(task: Task, masking: str, effort: str = "default") -> GandalfEstimator:
+def effort_settings(task: Task, masking: str, effort: str) -> dict[str, Any]:
     model, level = task.estimator(masking=masking), EFFORTS[effort]
     rows = len(task.X) if masking == "all" else len(task.train)
     epochs = math.ceil(level.epochs * training_plan(model, rows).epochs)
-    return model.set_params(n_members=level.members, max_epochs=epochs).fit(task.X, task.y)
+    return {"n_members": level.members, "max_epochs": epochs}
+
+
+def gandalf(task: Task, masking: str, effort: str = "default") -> GandalfEstimator:
+    model = task.estimator(masking=masking, **effort_settings(task, masking, effort))
+    return model.fit(task.X, task.y)
 
 
 def xgboost(task: Task, train: Rows | None = None, validation: Rows | None = None) -> Tensor:
@@ -226,9 +238,7 @@ def keep(file: Path, key: dict[str, Any], work: Callable[[], dict[str, float]]) 
 
 def run_split(data: Path, file: Path, split: int) -> None:
     for table, source in TABLES.items():
-        frame = ge.read_table(data / source.file)
-        name = source.target or frame.columns[-1]
-        task = Task.of(frame.drop(columns=name), frame[name], source, split)
+        task = Task.read(data, source, split)
         for model in MODELS:
             key = {"split": split, "table": table, "model": model}
             keep(file, key, partial(measure, task, model))
@@ -266,7 +276,7 @@ def real_section(fits: pd.DataFrame) -> list[str]:
         return frame_table(frame.rename_axis(index="Table", columns=None).reset_index())
 
     return [
-        f"{len(TABLES)} tables, with {int(whole.sum())} of the 3 planned random splits of each. "
+        f"{len(TABLES)} tables, with {counted(int(whole.sum()), 'random split')} of each. "
         "*Loss* is held-out log loss or squared error divided by XGBoost's, as a geometric mean. "
         "*Score* is mean accuracy or R². *CPU seconds* add up one fit a table.",
         frame_table(pd.DataFrame(summary).rename_axis("Model").reset_index()),
@@ -331,7 +341,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("reports/leaderboard"))
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=20, help="for each synthetic table")
-    parser.add_argument("--members", type=int, default=1, help="on the synthetic tables")
+    parser.add_argument("--members", type=int, default=7, help="on the synthetic tables")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     fits, truth = given.out / "fits.csv", given.out / "truth.csv"

@@ -31,13 +31,13 @@ def measure(run: Run) -> None:
 
 def _turn(run: Run, name: str, path: Path | None, lacking: int) -> Measurement:
     """One turn only, since each is long enough to be worth saving."""
-    sources, found = _sources(), Measurement()
+    sides, found = sources(), Measurement()
     table = [str(path), "--target", plan.REPORTS[name][1]] if path else []
     epochs = ["--epochs", str(run.plan.epochs)] if run.plan.epochs else []
     arguments = ["report", *table, *epochs] if path else ["demo"]
     arguments += ["--quick"] if epochs else []
-    for side in sorted(sources, reverse=(run.turns - lacking) % 2 == 1):
-        seconds, results = _timed([*COMMAND, *arguments, "--device", "cpu"], sources[side])
+    for side in sorted(sides, reverse=(run.turns - lacking) % 2 == 1):
+        seconds, results = _timed([*COMMAND, *arguments, "--device", "cpu"], sides[side])
         found.seconds[side], found.facts[side] = [seconds], summary(results)
     if name == GLUED_TABLE:
         ours = found.facts["ours"]
@@ -49,7 +49,7 @@ def _turn(run: Run, name: str, path: Path | None, lacking: int) -> Measurement:
 
 
 @cache
-def _sources() -> dict[str, Path]:
+def sources() -> dict[str, Path]:
     """Where each side's package lies. Neither pays for compiling it or for a cold disk."""
     release = Path("release").resolve()
     release.mkdir()

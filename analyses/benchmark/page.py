@@ -9,6 +9,7 @@ from analyses.benchmark.targets import (
     LABELS,
     LIBRARIES,
     PASSES,
+    fit_ratio,
     megabytes,
     outcomes,
     rate,
@@ -37,6 +38,11 @@ removal curves for two rankings and ten random orders, and saves {figures} figur
 typing the columns, the checks and the verdict, all intervals, XGBoost's removal curves, a second \
 kind of removal, the split by stage, effects, interactions, segments and the page. Its split is \
 its own, so the scores compare only roughly."""
+
+_FITS = """\
+Wall time of `fit` on the first split of [the leaderboard's](leaderboard/README.md) tables, with \
+each side's own defaults and with the members and epochs of its `--quick`. Every fit is the first \
+of its process, so this toolkit's include compiling its kernels."""
 
 _PEERS = f"""\
 Both sides build the paper's network (`masking="gates"`): {plan.STAGES} stages, a state as wide \
@@ -83,6 +89,7 @@ def markdown(figures: Figures) -> str:
     parts = [f"# {TITLE}", _introduction(figures), "## Targets", targets_table(figures)]
     for section, title, write in (
         ("commands", "Whole commands, beside release 0.1.0", _commands),
+        ("fits", "Fitting, beside release 0.1.0", _fits),
         ("peers", "At equal work, beside pytorch_tabular and Captum", _peers),
         ("rates", "Shares of the matrix-product rate", _rates),
         ("growth", "Ten times the rows", _growth),
@@ -167,6 +174,19 @@ def _steps(columns: dict[str, tuple[Measurement, str]]) -> str:
         [step, *(f"{each[step]:.1f}" if step in each else "" for each in times)] for step in names
     )
     return markdown_table(["Step", *columns], rows)
+
+
+def _fits(found: Found) -> Iterator[str]:
+    yield _FITS
+    names = ["Seconds", "Release's seconds", "Ratio"]
+    rows = [[name, *_fit_cells(each)] for name, each in found.items()]
+    yield markdown_table(["Table", *names, *(f"Quick: {name.lower()}" for name in names)], rows)
+
+
+def _fit_cells(found: Measurement) -> Iterator[str]:
+    for effort in plan.MAX_FIT_RATIOS:
+        yield from (_seconds(found, f"{side}, {effort}") for side in ("ours", "release"))
+        yield f"{fit_ratio([found], effort):.2f}"
 
 
 def _peers(found: Found) -> Iterator[str]:

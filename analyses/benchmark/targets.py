@@ -1,6 +1,6 @@
 """The project's speed targets, held against the saved figures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -47,6 +47,22 @@ def outcomes(figures: Figures) -> Iterator[Outcome]:
     for target, name, judge in _targets():
         found = figures.measurements.get(name)
         yield Outcome(target, *judge(found), found.turns) if found else Outcome(target)
+    fits = figures.under("fits")
+    for effort, most in plan.MAX_FIT_RATIOS.items():
+        target = f"A {effort} fit: at most {most}× release 0.1.0's time"
+        if fits:
+            ratio, turns = fit_ratio(fits.values(), effort), min(f.turns for f in fits.values())
+            yield Outcome(target, f"{ratio:.2f} over {len(fits)} tables", ratio <= most, turns)
+        else:
+            yield Outcome(target)
+
+
+def fit_ratio(fits: Collection[Measurement], effort: str) -> float:
+    """The time of all the fits, over the release's."""
+    ours, release = (
+        sum(each.median(f"{side}, {effort}") for each in fits) for side in ("ours", "release")
+    )
+    return ours / release
 
 
 def rate(found: Measurement, side: str) -> float:

@@ -19,6 +19,7 @@ REPORT = {
 }
 PEER = {"tried": {"32": 7.0, "128": 6.0}, "quality": {"ours": 0.1, "members": 0.3, "peer": 0.2}}
 PEER |= {"metric": "accuracy", "columns": 26, "rows": 700, "epochs": 30}
+FITS = ["ours, default", "release, default", "ours, quick", "release, quick"]
 FLOP = {"PyTorch": 1e10, "NumPy": 1e10, "gates": 1.3e10, "all": 1.1e10, "epoch": 5e9}
 
 
@@ -32,6 +33,8 @@ def figures(tmp_path):
         "commands/pol": Measurement(
             {"ours": [8.0], "release": [10.0], "glued": [20.0]}, reports | {"glued": REPORT}
         ),
+        "fits/small": Measurement(dict(zip(FITS, [[3.0], [1.0], [2.0], [1.0]], strict=True))),
+        "fits/large": Measurement(dict(zip(FITS, [[3.0], [9.0], [4.0], [4.0]], strict=True))),
         "peers/pol/training": Measurement(steps | {"members": [4.0] * 3}, PEER),
         "peers/pol/deep_lift": Measurement(steps, PEER),
         "rates/pol": Measurement(
@@ -60,6 +63,8 @@ def test_targets_are_met_or_missed_by_the_numbers(figures):
         "DeepLIFT: ten times the rows in 11 times the time": ("9.00", True),
         "A large `--quick` report: under 4 GB": ("it failed", False),
         "DeepLIFT: 256 MB beyond its input and output": ("300 MB", False),
+        "A default fit: at most 2× release 0.1.0's time": ("0.60 over 2 tables", True),
+        "A quick fit: at most 1× release 0.1.0's time": ("1.20 over 2 tables", False),
     }
 
 
@@ -70,6 +75,7 @@ def test_the_page_gives_medians_and_turns_and_claims_no_gpu(figures):
     assert "| The script | 20 | 2.50 | r2 0.900 / 0.800 |" in text
     assert "| Outside these steps | 3.0 | 3.0 |" in text
     assert "| The demo: at most 0.6 of release 0.1.0's time |  | not measured |  |" in text
+    assert "| small | 3 | 1 | 3.00 | 2 | 1 | 2.00 |" in text
     assert "on the CPU alone" in text
 
 

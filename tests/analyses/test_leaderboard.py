@@ -19,5 +19,5 @@ def test_losses_are_geometric_means_over_whole_splits_only():
     fits = fits.assign(loss=2.0, score=0.5, ndcg=1.0, seconds=1.0)[:-1]
     fits["loss"] *= fits["split"].map({0: 0.25, 1: 1, 2: 100}).where(fits["model"] == "default", 1)
     opening, summary, *_ = real_section(fits)
-    assert "2 of the 3 planned" in opening
+    assert "with 2 random splits of each" in opening
     assert "| default | 0.5 | 0.5 | 0.5 |" in summary
