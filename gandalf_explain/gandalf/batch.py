@@ -14,6 +14,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from gandalf_explain.gandalf.gflu import draw_noise
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.optimizer import FlatAdamW
 from gandalf_explain.gandalf.passes import (
@@ -50,7 +51,7 @@ class BatchPass:
     def draw(self, generators: list[torch.Generator], shared: torch.Generator) -> None:
         gflu = self.network.gflu
         if self.noise is not None:
-            self.noise.normal_(0.0, gflu.noise, generator=shared)
+            draw_noise(self.noise, gflu.noise, shared)
             self.chances.uniform_(generator=shared)
         if self.kept is not None:
             for kept, generator in zip(self.kept, generators, strict=True):

@@ -6,13 +6,16 @@ from torch import Tensor
 from gandalf_explain.gandalf.batch import carried_back
 from gandalf_explain.gandalf.compiled import curve_runs, design_of, named_weights
 from gandalf_explain.gandalf.curves import Curves
+from gandalf_explain.gandalf.gflu import draw_noise
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.optimizer import FlatAdamW
 from gandalf_explain.kernels.runtime import Call
 from gandalf_explain.kernels.training import Task, adamw_kernel, step_kernel
 
 # Rows read their noise from this many places in one run of draws, which stays in the cache.
-_PLACES = 2**14
+# Drawing it anew at every step would cost more than a small step does.
+_PLACES = 2**12
+_STEPS_A_DRAW = 16
 
 
 class CompiledStep:
@@ -30,9 +33,9 @@ class CompiledStep:
         self._by_cells = torch.empty_like(self._cells)
         self._y, self._row_weights, self._fits = y.new_empty(shape), *like.new_empty(2, *shape)
         self.offsets, self.chances = torch.zeros(rows, dtype=torch.long), like.new_zeros(rows)
-        run = gflu.n_stages * max(gflu.n_inputs, gflu.hidden_width)
-        self.noise, self.kept = like.new_zeros(2, _PLACES + run + 16)
-        self._drawn = False
+        self.noise = like.new_zeros(gflu.n_stages, _PLACES + gflu.n_inputs)
+        self.kept = like.new_ones(_PLACES + gflu.n_stages * gflu.hidden_width + 16)
+        self._steps = 0
 
         weights, gradients = named_weights(network), optimizer.gradients
         tensors = {name: each.detach() for name, each in weights.items()}
@@ -55,10 +58,12 @@ class CompiledStep:
     def draw(self, generators: list[torch.Generator], shared: torch.Generator) -> None:
         """Members work on different rows, so one draw serves them all."""
         gflu = self._network.gflu
-        if not self._drawn:
-            self.noise.normal_(0.0, gflu.noise, generator=shared)
-            self.kept.uniform_(generator=shared).ge_(gflu.dropout).div_(1 - gflu.dropout)
-            self._drawn = True
+        if self._steps % _STEPS_A_DRAW == 0:
+            if gflu.noise:
+                draw_noise(self.noise, gflu.noise, shared)
+            if gflu.dropout:
+                self.kept.uniform_(generator=shared).ge_(gflu.dropout).div_(1 - gflu.dropout)
+        self._steps += 1
         if gflu.noise or gflu.dropout:
             self.offsets.random_(_PLACES, generator=shared)
         if self._network.curves is not None:

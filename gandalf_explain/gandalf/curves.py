@@ -183,8 +183,8 @@ class Curves(nn.Module):
 
         In training a curve is centred and scaled, or it would grow in place of its mask.
 
-        An entry that no training row fills then stands at the average. The mean absolute value
-        has a part in the scale, which helps inputs that are rarely other than zero.
+        An entry that no training row fills then stands at the average. The scale is the mean
+        absolute value, by which importances are measured too.
         """
         if self.ramps is None:
             return self.heights if gains is None else self.heights * self._spread(gains)
@@ -192,9 +192,7 @@ class Curves(nn.Module):
         risen = self.ramps.cumsum(2).gather(2, self.source.expand_as(self.heights))
         raw = risen + self.heights + self.line
         centred = (raw - self._spread(self._mean(raw))) * (self.mass > 0)
-        deviation = (self._mean(centred.square()) + TINY).sqrt()
-        absolute = ABSOLUTE_TO_DEVIATION * self._mean(centred.abs()) + TINY
-        scale = (deviation * absolute).rsqrt()
+        scale = 1 / (ABSOLUTE_TO_DEVIATION * self._mean(centred.abs()) + TINY)
         return centred * self._spread(scale if gains is None else gains * scale)
 
     def _spread(self, by_input: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
         What turns a stage's scores into its mask.
     mask_init : {"beta", "normal"}, default "beta"
         The distribution of the first scores.
-    mask_noise : float, default 0.7
+    mask_noise : float, default 1.2
         Under "all", the training noise that makes masks go where they matter.
     n_bins : int, optional
         Under "all", the most pieces in a number's curve; by default 24 to 256, by the table's size.

@@ -20,6 +20,9 @@ MASKINGS = ("gates", "all")
 WIDEST_DEFAULT_STATE = 64
 # With masking="all" an input that starts masked out could never be used, so none does.
 _OPEN_T = 2.0
+# A cell's noise is multiplied by `_LOUD_SHARE` over a uniform draw, held within 1 to `_LOUDEST`.
+_LOUD_SHARE, _LOUDEST = 0.5, 60.0
+_MEAN_SQUARE_LOUDNESS = 1 + 2 * _LOUD_SHARE * (_LOUDEST - 1)
 
 
 def member_seeds(seed: int, n_members: int) -> list[int]:
@@ -51,6 +54,18 @@ class MemberDraws:
         return nn.Parameter(self.stack(lambda rng: rng.uniform(-bound, bound, shape)))
 
 
+def draw_noise(into: Tensor, deviation: float, generator: torch.Generator | None = None) -> Tensor:
+    """Fill stages × cells with noise that is mostly faint, but drowns a few cells in all stages.
+
+    Under even noise, masks go to the columns that must be read finely. Under this, they go to
+    those whose loss costs most.
+    """
+    chance = torch.empty_like(into[0]).uniform_(generator=generator)
+    loudness = _LOUD_SHARE / chance.clamp_(_LOUD_SHARE / _LOUDEST, _LOUD_SHARE)
+    faint = deviation / _MEAN_SQUARE_LOUDNESS**0.5
+    return into.normal_(0.0, faint, generator=generator).mul_(loudness)
+
+
 def apply_each(weight: Tensor, x: Tensor) -> Tensor:
     """(members, out, in) on (rows, members, in) → (rows, members, out)."""
     return torch.einsum("moi,rmi->rmo", weight, x)
@@ -79,7 +94,7 @@ class GFLU(nn.Module):
         Under "all", the standard deviation of the noise that training adds to what a stage sees.
     budget : float, optional
         Under "all", a stage sees stages · share · budget · mask ⊙ x instead, where the stages'
-        shares are learned and add up to one.
+        shares are learned and add up to one. The noise is then heavy-tailed instead of Gaussian.
     random_state : int, optional
         The seed of the first weights; by default they follow `torch.manual_seed`.
 
@@ -159,19 +174,22 @@ class GFLU(nn.Module):
             x = x[:, None].expand(-1, self.n_members, -1)
         by_stage = x.unbind(dim=2) if x.dim() == 4 else [x] * self.n_stages
         state = apply_each(self.start_weights(), by_stage[0])
+        noise = self._noise(by_stage[0]) if self.training and self.noise else None
         for stage, gain in enumerate(self.gains().unbind(dim=1)):
-            state = self._stage(stage, state, *self._seen(by_stage[stage], gain))
+            seen = gain * by_stage[stage]
+            if noise is not None:
+                seen = seen + (gain > 0) * noise[stage]
+            for_candidate = by_stage[stage] if self.masking == "gates" else seen
+            state = self._stage(stage, state, seen, for_candidate)
             state = nn.functional.dropout(state, self.dropout, self.training)
         return state
 
-    def _seen(self, x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
-        """What a stage's gates and its candidate see of x."""
-        seen = gain * x
-        if self.masking == "gates":
-            return seen, x
-        if self.training and self.noise:
-            seen = seen + self.noise * (gain > 0) * torch.randn_like(seen)
-        return seen, seen
+    def _noise(self, x: Tensor) -> Tensor:
+        """Stages × the shape of x."""
+        noise = x.new_empty(self.n_stages, *x.shape)
+        if self.budget is None:
+            return noise.normal_(0.0, self.noise)
+        return draw_noise(noise, self.noise)
 
     def _stage(self, n: int, state: Tensor, for_gates: Tensor, for_candidate: Tensor) -> Tensor:
         gates = torch.sigmoid(

@@ -46,7 +46,7 @@ class Settings:
     head: Sequence[int] = (32, 16)
     mask_function: str = "t-softmax"
     mask_init: str = "beta"
-    mask_noise: float = 0.7
+    mask_noise: float = 1.2
     n_bins: int | None = None
     number_transform: str = "robust"
     category_encoding: str = "embedding"
@@ -103,7 +103,7 @@ def training_plan(settings: Settings, rows: int) -> Plan:
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=float(setting(settings, "learning_rate")),
-        mask_learning_rate=1e-2 if paper else 3e-2,
+        mask_learning_rate=1e-2 if paper else 6e-2,
         weight_decay=float(settings.weight_decay),
         patience=int(
             settings.patience or (max(20, epochs // 3) if paper else max(15, epochs // 4))

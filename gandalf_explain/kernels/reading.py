@@ -38,10 +38,8 @@ class Reader:
                     lower += (between > chances[row]).to(INDEX)
                 self.entries[row, j] = lower + self._starts[j]
 
-    def read(
-        self, stage: Value, rows: Value, tables: Array | None, x: Array, rounded: bool = False
-    ) -> None:
-        """`tables` are the member's curves, with an entry to spare unless they are `rounded`."""
+    def read(self, stage: Value, rows: Value, tables: Array | None, x: Array) -> None:
+        """`tables` are the member's curves, with an entry to spare."""
         k, count = self.k, self.member.n_read[stage]
         if tables is None:
             for row in k.range(rows):
@@ -54,10 +52,20 @@ class Reader:
             entries, between, into = self.entries.T[own], self._cells.T[own], x.T[at]
             for row in k.range(rows):
                 low = lows[(entry := entries[row])]
-                into[row] = low if rounded else between[row] * (highs[entry] - low) + low
+                into[row] = between[row] * (highs[entry] - low) + low
+
+    def read_noisily(
+        self, stage: Value, rows: Value, table: Array, noise: Array, offsets: Array, x: Array
+    ) -> None:
+        """Training's `read` of rounded positions. A row's `noise` starts at its offset."""
+        for at in self.k.range(self.member.n_read[stage]):
+            own = self.member.read[stage, at]
+            entries, drawn, into = self.entries.T[own], noise.part(self.k.whole(own)), x.T[at]
+            for row in self.k.range(rows):
+                into[row] = table[entries[row]] + drawn[offsets[row]]
 
     def add_at_entries(self, stage: Value, rows: Value, source: Array, table: Array) -> None:
-        """The transpose of a rounded `read`. Rows go in turn, since they often share an entry."""
+        """The transpose of `read_noisily`. Rows go in turn, since they often share an entry."""
         count, read = self.member.n_read[stage], self.member.read[stage]
         for row in self.k.range(rows):
             entries, line = self.entries[row], source[row]

@@ -34,7 +34,7 @@ class Tables:
         self._mass, self._line = k.array("mass", 1), k.array("line", 1)
         shape = member.stages, k.size("heights", 2)
         self.values, self.gradient, self._centred = (k.buffer(*shape) for _ in range(3))
-        self._moments = k.buffer(member.stages, member.inputs, 3)
+        self._scales = k.buffer(member.stages, member.inputs)
 
     def _curves(self) -> Iterator[_Curve]:
         k, member = self.k, self.member
@@ -73,12 +73,8 @@ class Tables:
         mean = self._sum(curve, lambda j: mass[j] * centred[j])
         for j in self._entries(curve):
             centred[j] = (mass[j] > 0.0).where(centred[j] - mean, 0.0)
-        variance = self._sum(curve, lambda j: mass[j] * centred[j] * centred[j]) + TINY
         absolute = self._sum(curve, lambda j: mass[j] * abs(centred[j]))
-        absolute = ABSOLUTE_TO_DEVIATION * absolute + TINY
-        scale = 1.0 / (variance.sqrt() * absolute).sqrt()
-        for at, moment in enumerate((variance, absolute, scale)):
-            self._moments[stage, curve.input, at] = moment
+        scale = self._scales[stage, curve.input] = 1.0 / (ABSOLUTE_TO_DEVIATION * absolute + TINY)
         factor = scale * self.member.gains[own, stage, curve.input]
         for j in self._entries(curve):
             self.values[stage, j] = centred[j] * factor
@@ -94,15 +90,15 @@ class Tables:
             self._own[f"by_{name}"][own, stage] for name in ("heights", "ramps", "gains")
         )
         centred, gradient = self._centred[stage], self.gradient[stage]
-        variance, absolute, scale = (self._moments[stage, curve.input, at] for at in range(3))
+        scale = self._scales[stage, curve.input]
         along = self._sum(curve, lambda j: gradient[j] * centred[j])
         by_gains[curve.input] = along * scale
         factor = scale * self.member.gains[own, stage, curve.input]
-        by_square, by_sign = 0.5 * along / variance, 0.5 * ABSOLUTE_TO_DEVIATION * along / absolute
+        by_sign = ABSOLUTE_TO_DEVIATION * along * scale
         for j in self._entries(curve):
             height = centred[j]
             sign = (height > 0.0).to(k.real) - (height < 0.0).to(k.real)
-            found = factor * (gradient[j] - mass[j] * (by_square * height + by_sign * sign))
+            found = factor * (gradient[j] - mass[j] * by_sign * sign)
             gradient[j] = (mass[j] > 0.0).where(found, 0.0)
         total = self._sum(curve, gradient.__getitem__)
         for j in self._entries(curve):

@@ -104,7 +104,7 @@ class _Step:
         self.reader = Reader(member)
         self.tables = Tables(member) if design.curved else None
         if design.curved:
-            self.noise, self.chances = k.array("noise", 1), k.array("chances", 1)
+            self.noise, self.chances = k.array("noise", 2), k.array("chances", 1)
 
     def gradients(self, own: Value) -> None:
         k, count = self.k, self.k.size("cells", 1)
@@ -121,11 +121,11 @@ class _Step:
         k, member, trace, reader = self.k, self.member, self.trace, self.reader
 
         def read(stage: Value, x: Array) -> None:
-            reader.read(stage, rows, self.tables.values if self.tables else None, x, rounded=True)
-            for row in k.range(rows) if self.tables else ():
-                noise = self.noise.part(self.offsets[first + row] + stage * member.inputs)
-                for j in k.exact_lanes(member.n_read[stage]):
-                    x[row, j] += noise[j]
+            if self.tables:
+                table, offsets = self.tables.values[stage], self.offsets.part(first)
+                reader.read_noisily(stage, rows, table, self.noise[stage], offsets, x)
+            else:
+                reader.read(stage, rows, None, x)
 
         def kept(stage: Value, row: Value, j: Lanes) -> Value:
             assert self.kept is not None

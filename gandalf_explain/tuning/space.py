@@ -56,7 +56,7 @@ GANDALF_RANGES = {
     "init_sparsity": Range(0.0, 0.45, 0.9),
     "learning_rate": Range(1e-6, 1e-2, 5e-2, log=True),
     "weight_decay": Range(1e-8, 0.05, 1.0, log=True),
-    "mask_noise": Range(0.2, 0.7, 2.0, log=True),
+    "mask_noise": Range(0.3, 1.2, 4.0, log=True),
     "n_bins": Range(8, 128, 512, log=True, whole=True),
 }
 XGBOOST_RANGES = {

@@ -109,7 +109,7 @@ def test_a_training_curve_is_a_normalised_sum_of_a_line_ramps_and_hats():
     assert np.corrcoef(found[X["size"].notna()], expected)[0, 1] > 1 - 1e-6
     assert found.mean() == pytest.approx(0, abs=1e-5)
     table, mass = curves.tables()[0, 1, 10:], curves.mass[10:]
-    assert ((mass @ table**2).sqrt() * 1.25 * (mass @ table.abs())).item() == pytest.approx(1, 1e-3)
+    assert 1.25 * (mass @ table.abs()).item() == pytest.approx(1, 1e-3)
 
 
 def test_folds_are_stratified_and_share_only_the_common_rows():

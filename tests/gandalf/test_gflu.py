@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import gandalf_explain as ge
+from gandalf_explain.gandalf.gflu import draw_noise
 from gandalf_explain.gandalf.masks import t_for_sparsity
 
 
@@ -66,3 +67,12 @@ def test_wide_inputs_get_a_projected_state():
     gflu = ge.GFLU(359, 2, random_state=0)
     assert gflu(torch.zeros(3, 359)).shape == (3, 1, 64)
     assert gflu.projection.requires_grad
+
+
+def test_noise_has_its_deviation_and_drowns_a_cell_in_all_stages_at_once():
+    noise = draw_noise(torch.empty(2, 2_000_000), 3.0, torch.Generator().manual_seed(0))
+    assert noise.std() == pytest.approx(3.0, rel=0.02)
+    assert noise.abs().median() < 0.2 * 3.0
+    assert abs(torch.corrcoef(noise)[0, 1]) < 0.03
+    loud = noise.abs() > 3 * 3.0
+    assert loud[0].double().mean() < 0.03 < 0.4 < loud[0, loud[1]].double().mean()

@@ -54,9 +54,8 @@ def test_hand_derived_gradients_equal_autograd(options, monkeypatch):
         [torch.Generator().manual_seed(seed) for seed in (1, 2)], torch.Generator().manual_seed(3)
     )
     if batch.noise is not None:
-        noises = iter(batch.noise.permute(0, 3, 1, 2))
         encoded = encoded.round()
-        monkeypatch.setattr(torch, "randn_like", lambda _: next(noises))
+        monkeypatch.setattr(network.gflu, "_noise", lambda _: batch.noise.permute(0, 3, 1, 2))
     if batch.kept is not None:
         kept = iter(batch.kept[:, :, :, 0].permute(1, 3, 0, 2))
         monkeypatch.setattr(torch.nn.functional, "dropout", lambda state, *_: state * next(kept))

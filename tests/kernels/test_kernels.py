@@ -122,15 +122,11 @@ def in_training(network):
 
 
 def drawn_by_plain_modules(step, network, monkeypatch):
-    gflu, open_inputs = network.gflu, network.gflu.gains() > 0
-    places = step.offsets[:, None, None]
-    noises = (
-        step.noise[places + n * gflu.n_inputs + open_inputs[:, n].cumsum(1) - 1] / gflu.noise
-        for n in range(gflu.n_stages)
-    )
+    gflu, places = network.gflu, step.offsets[:, None, None]
+    noise = step.noise[:, places + torch.arange(gflu.n_inputs)]
     width = gflu.hidden_width
     kept = (step.kept[places + n * width + torch.arange(width)] for n in range(gflu.n_stages))
-    monkeypatch.setattr(torch, "randn_like", lambda _: next(noises))
+    monkeypatch.setattr(gflu, "_noise", lambda _: noise)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda state, *_: state * next(kept))
 
 
