@@ -6,6 +6,7 @@ table's cells.
 
 import ctypes
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -90,7 +91,8 @@ class Compiled:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
         )
-        module = llvm.parse_assembly(text, llvm.create_context())
+        context = llvm.create_context()
+        module = llvm.parse_assembly(text, context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         # The loops are vectorised and unrolled as written, so a few quick passes are enough.
@@ -99,9 +101,16 @@ class Compiled:
         passes.add_sroa_pass()
         passes.add_loop_rotate_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        self.function, self.slots = _SIGNATURE(self._engine.get_function_address("kernel")), slots
+        engine = llvm.create_mcjit_compiler(module, machine)
+        # Left to the garbage collector, the context may go before its engine, which then crashes.
+        weakref.finalize(self, _close_in_turn, engine, context).atexit = False
+        engine.finalize_object()
+        self.function, self.slots = _SIGNATURE(engine.get_function_address("kernel")), slots
+
+
+def _close_in_turn(*parts: Any) -> None:
+    for part in parts:
+        part.close()
 
 
 class Call:

@@ -1,6 +1,8 @@
 """The CPU's kernels against the plain modules under autograd, and against PyTorch's passes."""
 
 import copy
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +19,7 @@ from gandalf_explain.gandalf.curves import Basis
 from gandalf_explain.gandalf.optimizer import FlatAdamW
 from gandalf_explain.gandalf.training import Plan, _parameter_groups
 from gandalf_explain.kernels import algebra, inference, runtime, training
+from gandalf_explain.kernels.training import adamw_kernel
 
 # No size is a multiple of a vector or of a tile, and some need several.
 ROWS = 45
@@ -209,3 +212,13 @@ def test_narrower_vectors_give_the_same(monkeypatch):
         with monkeypatch.context() as patch:
             test_attributions_equal_pytorchs_passes("curves", sampled, patch)
     test_steps_equal_autograd_and_torchs_adamw("curves", False, monkeypatch)
+
+
+def test_a_kernel_that_dies_in_a_cycle_frees_its_code_without_a_crash():
+    for _ in range(3):
+        cycle = [adamw_kernel.__wrapped__(torch.float32)]
+        cycle.append(cycle)
+        alive = weakref.ref(cycle[0])
+        del cycle
+        gc.collect()
+        assert alive() is None
