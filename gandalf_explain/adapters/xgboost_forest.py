@@ -12,7 +12,7 @@ import torch
 import xgboost
 
 from gandalf_explain.kernels.forest import MAX_DEPTH, sums_kernel, tree_shap_kernel
-from gandalf_explain.kernels.runtime import Call, Compiled
+from gandalf_explain.kernels.runtime import Call, Compiled, can_compile
 
 # Each test of a category has a bit for each level.
 _MAX_LEVEL_BITS = 2**29
@@ -109,8 +109,19 @@ class Forest:
 
 def read_forest(booster: xgboost.Booster) -> Forest | None:
     """None for what the kernels do not cover: deep trees, DART, and leaves that hold vectors."""
+    forest = _parsed(booster) if can_compile() else None
+    if forest is None:
+        return None
+    # A later XGBoost may keep a part of its model where `_parsed` does not look.
+    rows = np.repeat(np.array([[0], [1], [np.nan]], np.float32), forest.n_features, axis=1)
+    return forest if np.allclose(forest.margins(rows), _margins(booster, rows), atol=0) else None
+
+
+def _parsed(booster: xgboost.Booster) -> Forest | None:
     ensemble = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    trees: Trees = ensemble["model"]["trees"] if ensemble["name"] == "gbtree" else []
+    # XGBoost 3.4 calls DART a gbtree too, with weights for its trees.
+    plain = ensemble["name"] == "gbtree" and not ensemble["model"].get("weight_drop")
+    trees: Trees = ensemble["model"]["trees"] if plain else []
     if not trees or any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
         return None
     sizes = np.array([len(tree["left_children"]) for tree in trees])
@@ -189,6 +200,9 @@ def _base_margins(booster: xgboost.Booster) -> np.ndarray:
     for tree in model["learner"]["gradient_booster"]["model"]["trees"]:
         tree["split_conditions"] = [0.0] * len(tree["split_conditions"])
     blank = xgboost.Booster(model_file=bytearray(json.dumps(model), "ascii"))
-    row = np.zeros((1, booster.num_features()), dtype=np.float32)
-    margins = blank.inplace_predict(row, predict_type="margin", validate_features=False)
-    return np.array(margins, dtype=np.float32).reshape(-1)
+    return _margins(blank, np.zeros((1, booster.num_features()), dtype=np.float32)).reshape(-1)
+
+
+def _margins(booster: xgboost.Booster, rows: np.ndarray) -> np.ndarray:
+    margins = booster.inplace_predict(rows, predict_type="margin", validate_features=False)
+    return np.array(margins, dtype=np.float32).reshape(len(rows), -1)

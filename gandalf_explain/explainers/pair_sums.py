@@ -95,9 +95,7 @@ class _KernelSums:
         held = network.n_members * entries + sampled * pairs.n_samples
         bytes_per_row = dtype.itemsize * held * network.n_outputs * network.gflu.n_inputs
         passes = pairs.n_samples * (1 + network.n_outputs)
-        # Whole tiles for every thread.
-        unit = TILE * torch.get_num_threads()
-        self.rows = unit * max(1, compiled.rows_a_call(network, passes, bytes_per_row) // unit)
+        self.rows = compiled.rows_a_call(network, passes, bytes_per_row, whole=TILE)
 
     def __call__(self, encoded: Tensor, values: Tensor) -> tuple[Tensor, Tensor | None]:
         network, pairs = self._predictor.network, self._pairs

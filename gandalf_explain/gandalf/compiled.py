@@ -12,7 +12,7 @@ from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.passes import ForwardPass
 from gandalf_explain.kernels.inference import PREDICTED_ROWS, outputs_kernel
 from gandalf_explain.kernels.member import Design
-from gandalf_explain.kernels.runtime import REALS, Call
+from gandalf_explain.kernels.runtime import REALS, Call, can_compile
 
 # A wider stage's weights leave the cache, and PyTorch's matrix products are then the faster.
 MAX_WIDTH = 128
@@ -22,7 +22,8 @@ _WORK_A_CALL = 2e10
 
 def has_kernels(network: GandalfNetwork, encoded: Tensor) -> bool:
     """Elsewhere, PyTorch's operations do the same sums."""
-    return encoded.is_cpu and encoded.dtype in REALS and network.gflu.hidden_width <= MAX_WIDTH
+    fits = encoded.dtype in REALS and network.gflu.hidden_width <= MAX_WIDTH
+    return encoded.is_cpu and fits and can_compile()
 
 
 def design_of(network: GandalfNetwork) -> Design:
@@ -74,14 +75,21 @@ def member_cells(network: GandalfNetwork, encoded: Tensor) -> Tensor:
     return encoded.contiguous().expand(network.n_members, -1, -1)
 
 
-def rows_a_call(network: GandalfNetwork, passes_a_row: int, bytes_per_row: int) -> int:
-    """How many rows to give a kernel at once, where each needs so many passes and bytes."""
+def rows_a_call(
+    network: GandalfNetwork, passes_a_row: int, bytes_per_row: int, whole: int = 1
+) -> int:
+    """How many rows to give a kernel at once, where each needs so many passes and bytes.
+
+    If the memory allows it, every thread gets a multiple of `whole` rows.
+    """
     gflu = network.gflu
     if network.embeddings.n_inputs:
         bytes_per_row += 24 * gflu.n_members * gflu.n_inputs
     work = 3 * passes_a_row * (gflu.candidate_h.numel() + gflu.candidate_x.numel())
-    affordable = math.ceil(torch.get_num_threads() * _WORK_A_CALL / work)
-    return min(affordable, chunk_rows(torch.device("cpu"), bytes_per_row))
+    unit = whole * torch.get_num_threads()
+    affordable = max(unit, math.ceil(torch.get_num_threads() * _WORK_A_CALL / work))
+    rows = min(affordable, chunk_rows(torch.device("cpu"), bytes_per_row))
+    return rows - rows % unit or rows
 
 
 class CompiledPass:

@@ -10,6 +10,7 @@ import torch
 from gandalf_explain.kernels.forest import sums_kernel, tree_shap_kernel
 from gandalf_explain.kernels.inference import deep_lift_kernel, gradient_shap_kernel, outputs_kernel
 from gandalf_explain.kernels.member import Design
+from gandalf_explain.kernels.runtime import can_compile
 from gandalf_explain.kernels.training import Task, adamw_kernel, step_kernel
 
 # The defaults' own modules are among those that take long to load.
@@ -32,7 +33,7 @@ def compiling_ahead() -> Iterator[None]:
     """LLVM works without Python's lock. What the block leaves no time for is compiled on use."""
     thread = ThreadPoolExecutor(1, "gandalf-compiler")
     try:
-        for kernel, arguments in DEFAULT_KERNELS:
+        for kernel, arguments in DEFAULT_KERNELS if can_compile() else ():
             thread.submit(kernel, *arguments)
         yield
     finally:

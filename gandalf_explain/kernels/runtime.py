@@ -9,6 +9,7 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -23,6 +24,16 @@ REALS = {torch.float32: "float", torch.float64: "double"}
 _DTYPES = {INT: torch.int64, INDEX: torch.int32} | {kind: dtype for dtype, kind in REALS.items()}
 _CACHE_LINE = 64
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+@cache
+def can_compile() -> bool:
+    """A hardened service may forbid executable memory, and a kernel would then crash."""
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        return False
+    return True
 
 
 @cache
@@ -132,7 +143,11 @@ class Call:
             aligned = start + -start % _CACHE_LINE
             self._kernel.function(self._arguments.ctypes.data, aligned, ctypes.byref(taken))
 
-        helpers = [_pool(os.getpid()).submit(work, each) for each in self._buffers[1:]]
+        helpers = []
+        # Once the main thread has ended the pool refuses work, and this thread takes it all.
+        with suppress(RuntimeError):
+            for each in self._buffers[1:]:
+                helpers.append(_pool(os.getpid()).submit(work, each))
         work(self._buffers[0])
         wait([helper for helper in helpers if not helper.cancel()])
 

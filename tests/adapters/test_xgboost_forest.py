@@ -94,3 +94,11 @@ def test_other_boosters_predict_for_themselves(settings):
     assert read_forest(booster) is None
     margins = xgboost_device.PlacedBooster(booster, "cpu", TYPES, 70).margins(torch.tensor(cells))
     assert_array_equal(margins.view(-1, 1), own_margins(booster, cells))
+
+
+def test_a_booster_that_predicts_otherwise_than_its_saved_trees_is_left_alone(monkeypatch):
+    booster = trained()
+    assert read_forest(booster) is not None
+    predict = booster.inplace_predict
+    monkeypatch.setattr(booster, "inplace_predict", lambda *a, **k: 0.9 * predict(*a, **k))
+    assert read_forest(booster) is None

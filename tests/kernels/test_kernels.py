@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +20,6 @@ from gandalf_explain.gandalf.curves import Basis
 from gandalf_explain.gandalf.optimizer import FlatAdamW
 from gandalf_explain.gandalf.training import Plan, _parameter_groups
 from gandalf_explain.kernels import algebra, inference, runtime, training
-from gandalf_explain.kernels.training import adamw_kernel
 
 # No size is a multiple of a vector or of a tile, and some need several.
 ROWS = 45
@@ -216,9 +216,39 @@ def test_narrower_vectors_give_the_same(monkeypatch):
 
 def test_a_kernel_that_dies_in_a_cycle_frees_its_code_without_a_crash():
     for _ in range(3):
-        cycle = [adamw_kernel.__wrapped__(torch.float32)]
+        cycle = [training.adamw_kernel.__wrapped__(torch.float32)]
         cycle.append(cycle)
         alive = weakref.ref(cycle[0])
         del cycle
         gc.collect()
         assert alive() is None
+
+
+def test_without_executable_memory_pytorch_does_the_sums(monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    network, encoded = network_and_rows(CURVES)
+    [(_, expected)] = compiled.output_chunks(network, encoded)
+    monkeypatch.setattr(runtime.llvm, "check_jit_execution", refuse)
+    monkeypatch.setattr(compiled, "can_compile", runtime.can_compile.__wrapped__)
+    monkeypatch.setattr(compiled, "Call", refuse)
+    [(_, found)] = compiled.output_chunks(network, encoded)
+    torch.testing.assert_close(found, expected)
+
+
+def test_one_thread_does_all_the_work_when_the_pool_has_shut_down(monkeypatch):
+    network, encoded = network_and_rows(CURVES)
+    forward, encoded = compiled.CompiledPass(network, torch.float64), encoded.repeat(20, 1)
+    expected = forward(encoded)
+    with ThreadPoolExecutor(1) as closed:
+        monkeypatch.setattr(runtime, "_pool", lambda _: closed)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert torch.equal(forward(encoded), expected)
+
+
+def test_threads_get_whole_tiles_only_where_the_memory_allows(monkeypatch):
+    network, _ = network_and_rows(CURVES)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    assert compiled.rows_a_call(network, 10**9, 1, whole=32) == 128
+    assert compiled.rows_a_call(network, 1, 10**9, whole=32) == 1
