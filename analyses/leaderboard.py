@@ -289,14 +289,16 @@ def real_section(fits: pd.DataFrame) -> list[str]:
         f"other rows, up to {MAX_ROWS:,}, to train and validate on. Nothing is tuned. XGBoost is "
         "the report's baseline. CatBoost and LightGBM have their own defaults, and keep their best "
         f"round on the same {VALIDATION_SHARE:.0%} of the rows as XGBoost and `gates` do.",
-        "The default's settings were chosen on parts of split 0's training rows, of tables other "
-        f"than {', '.join(UNSEEN)}. Its logit scaling was added after a first look at split 0's "
-        "held-out rows of the first five tables. A prototype of its design had been scored on all "
-        "the tables, so those four are unseen by the settings, not by the design.",
+        "The default's settings were chosen on small tables and on rows that split 0 does not hold "
+        f"out, of tables other than {', '.join(UNSEEN)}. Splits 1 and 2 hold out some of those "
+        "rows. Its logit scaling and the work on its noise followed a look at split 0's results, "
+        "and a prototype of its design had been scored on all the tables. So those four are "
+        "unseen by the settings, not by the design.",
         f"The masks are scored against sampled Shapley values of {EXPLAINED_ROWS} held-out rows, "
         f"each with {DRAWS} background rows of its own. No attribution has any part in training.",
         "Times are process CPU time on one thread of a shared machine, with the models taking "
-        "turns on each table. The trees' include predicting the held-out rows.",
+        "turns on each table. The trees' include predicting the held-out rows. [The benchmark]"
+        "(../speed.md) times the default beside release 0.1.0.",
         "## Loss by table",
         by_table(np.exp(logs[main]).drop(columns="XGBoost").round(3)),
         "## Accuracy or R² by table",
@@ -329,8 +331,7 @@ def synthetic_section(runs: pd.DataFrame) -> list[str]:
     ]
     return [
         "## Known truth",
-        "The default's masks on synthetic regressions of 10,000 training rows. Every setting but "
-        "the number of members is the default.",
+        "The default's masks on synthetic regressions of 10,000 training rows.",
         frame_table(pd.DataFrame(lines)),
     ]
 
