@@ -225,7 +225,7 @@ class Results:
     def directions(self) -> dict[str, str]:
         """Each column's effect in words, where there is a signal and any repeats agree on it."""
         return {
-            effect.column: effect.summary
+            effect.column: (effect.probability or effect).summary
             for effect in self.effects
             if self.has_signal and (not self.repeats or self.repeats.same_direction(effect.column))
         }

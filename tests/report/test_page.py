@@ -152,3 +152,15 @@ def test_a_loaded_report_has_the_same_numbers_and_saves_the_same_folder(results,
     assert (second / "model.safetensors").exists()
     for path in set(first.rglob("*.*")) - {first / "model.safetensors"}:
         assert (second / path.relative_to(first)).read_bytes() == path.read_bytes(), path.name
+
+
+def test_the_page_and_the_summary_word_an_effect_alike(make_results):
+    results = make_results(**CASES["binary"])
+    effects = tuple(
+        replace(each, summary="in log-odds", probability=replace(each, summary="in chances"))
+        for each in results.effects
+    )
+    results = replace(results, effects=effects)
+    for text in (Report(results).summary(), visible(draw_files(results)["report.html"].decode())):
+        assert "in chances" in text.lower()
+    assert set(results.directions().values()) == {"in chances"}
