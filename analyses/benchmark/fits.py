@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from analyses import leaderboard
-from analyses.benchmark import plan
 from analyses.benchmark.commands import sources
 from analyses.benchmark.run import Measurement, Run
 
@@ -28,11 +27,8 @@ def _turn(data: Path, source: leaderboard.Source, at: int, lacking: int) -> Meas
     shared = task.estimator().get_params()
     shared = {name: shared[name] for name in ("columns", "device", "random_state", "verbose")}
     for side in sorted(_MASKINGS, reverse=(at + lacking) % 2 == 1):
-        efforts = {
-            effort: shared | leaderboard.effort_settings(task, _MASKINGS[side], effort)
-            for effort in plan.MAX_FIT_RATIOS
-        }
-        efforts["default"] = shared
+        quick = leaderboard.effort_settings(task, _MASKINGS[side], "quick")
+        efforts = {"default": shared, "quick": shared | quick}
         # `-P` keeps this folder's modules from hiding the libraries'.
         printed = subprocess.check_output(
             [sys.executable, "-P", "-W", "ignore", _SCRIPT],

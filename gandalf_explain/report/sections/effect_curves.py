@@ -112,9 +112,9 @@ def direction(view: View, column: str) -> str:
     saved = view.results.effect_of.get(column)
     if saved is None or not view.results.has_signal or view.model not in saved.values:
         return ""
-    effect = saved.probability or saved
     if _is_summarised(view):
-        return effect.summary * (column in view.results.directions())
+        return view.results.directions().get(column, "")
+    effect = saved.probability or saved
     output = _output(view, effect)
     moved = subject(view, effect.classes[output] if effect.classes else None, True)
     largest = max(
