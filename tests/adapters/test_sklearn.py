@@ -60,7 +60,8 @@ def test_the_model_gets_the_labels_dtypes_and_cells_it_was_given(awkward, remova
     seen = table_seen(awkward, background=awkward.iloc[::-1, ::-1], removal=removal)
     pd.testing.assert_frame_equal(seen[:4], awkward, check_exact=True)
     assert seen["huge"].isin(awkward["huge"]).all()
-    assert len(seen[["small", "huge"]].drop_duplicates()) > len(awkward)
+    later = list(awkward.columns[2:])
+    assert len(seen.drop_duplicates(["small", *later])) > len(seen.drop_duplicates(later))
 
 
 def test_arrays_and_polars_frames_stay_what_they_are():

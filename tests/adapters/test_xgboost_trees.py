@@ -57,7 +57,7 @@ def test_columns_are_found_by_name_and_unused_ones_get_zero():
     assert_predicts(adopted, NUMBERS, model.predict(theirs))
     found = tree_shap(adopted, NUMBERS).frame()
     np.testing.assert_allclose(
-        found[["c", "a"]], shap.TreeExplainer(model)(theirs).values, rtol=1e-5, atol=1e-6
+        found[["c", "a"]], shap.TreeExplainer(model)(theirs).values, rtol=1e-6, atol=1e-6
     )
     assert not found.b.any()
     gain = model.get_booster().get_score(importance_type="gain") | {"b": 0.0}
