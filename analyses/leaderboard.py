@@ -295,7 +295,8 @@ def real_section(fits: pd.DataFrame) -> list[str]:
         "and a prototype of its design had been scored on all the tables. So those four are "
         "unseen by the settings, not by the design.",
         f"The masks are scored against sampled Shapley values of {EXPLAINED_ROWS} held-out rows, "
-        f"each with {DRAWS} background rows of its own. No attribution has any part in training.",
+        f"each with {DRAWS} background rows of its own. No attribution has any part in training, "
+        "but the noise's settings were chosen with this score in view.",
         "Times are process CPU time on one thread of a shared machine, with the models taking "
         "turns on each table. The trees' include predicting the held-out rows. [The benchmark]"
         "(../speed.md) times the default beside release 0.1.0.",
