@@ -31,7 +31,7 @@ from gandalf_explain.data.samples import Rows
 from gandalf_explain.data.target import Target
 from gandalf_explain.explainers.shapley import Game, by_output
 from gandalf_explain.gandalf.base import GandalfEstimator, labelled_rows
-from gandalf_explain.gandalf.fitting import Folds
+from gandalf_explain.gandalf.job import Folds
 from gandalf_explain.gandalf.settings import training_plan
 from gandalf_explain.model import log_probabilities, predict_raw
 from gandalf_explain.pipeline.options import EFFORTS

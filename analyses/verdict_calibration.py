@@ -25,9 +25,9 @@ from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.verdict import judge_masks
 from gandalf_explain.explainers.shapley import Game, by_output
 from gandalf_explain.model import Predictor
-from gandalf_explain.results.attributions import StageMasks
 from gandalf_explain.results.run import ModelSummary
 from gandalf_explain.results.scores import Scores
+from gandalf_explain.results.stages import StageMasks
 
 STATUSES = ["supported", "weak", "unsupported", "no_signal"]
 ROWS, RARE_ROWS, EXPLAINED_ROWS = 2_500, 10_000, 250

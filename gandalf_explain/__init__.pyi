@@ -34,8 +34,6 @@ from .report.report import Report as Report
 from .report.report import load_report as load_report
 from .report.results import Results as Results
 from .results.attributions import Attributions as Attributions
-from .results.attributions import StageMasks as StageMasks
-from .results.attributions import StageSplit as StageSplit
 from .results.checks import Check as Check
 from .results.checks import ColumnGroups as ColumnGroups
 from .results.checks import ColumnTests as ColumnTests
@@ -58,6 +56,8 @@ from .results.run import Trial as Trial
 from .results.run import TuningResult as TuningResult
 from .results.scores import Scores as Scores
 from .results.segments import Segments as Segments
+from .results.stages import StageMasks as StageMasks
+from .results.stages import StageSplit as StageSplit
 from .tuning.search import tune as tune
 
 __version__: str

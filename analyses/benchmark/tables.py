@@ -16,7 +16,7 @@ from analyses.benchmark import plan
 from analyses.benchmark.plan import TARGET, Workload
 from analyses.benchmark.run import Work
 from gandalf_explain.gandalf.base import labelled_rows
-from gandalf_explain.gandalf.fitting import Folds, prepare
+from gandalf_explain.gandalf.job import Folds, prepare
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Labelled rows as tensors, with their sample and class weights."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.optimize import brentq
 from torch import Tensor
 
 from gandalf_explain.core.errors import InputError, listed, warn
 from gandalf_explain.data.target import Target
 from gandalf_explain.io.frames import on_host
+
+_ENOUGH_ROWS, _ENOUGH_SHARE = 100, 0.05
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,38 @@ def target_scale(target: Target, rows: Rows) -> tuple[float, float]:
     if target.is_classification:
         return 0.0, 1.0
     return float(rows.y.mean()), float(rows.y.std(correction=0)) or 1.0
+
+
+def effective_rows(weights: Tensor) -> float:
+    """Kish's count: so many rows of equal weight would give a mean as precise."""
+    if not weights.any():
+        return 0.0
+    shares = weights.double() / weights.max()
+    return float(shares.sum() ** 2 / shares.square().sum())
+
+
+def with_capped_weights(rows: Rows, target: Target) -> Rows:
+    """Cap the weights where a few rows have nearly all, until enough rows count to learn from.
+
+    Each class is judged alone, so that weights which only balance the classes stay as they are.
+    """
+    if rows.weights is None or not len(rows):
+        return rows
+    weights = rows.weights.clone()
+    groups = rows.y if target.is_classification else torch.zeros(len(rows))
+    for group in groups.unique():
+        own = weights[groups == group]
+        wanted = min(_ENOUGH_ROWS, _ENOUGH_SHARE * int(own.count_nonzero()))
+        if effective_rows(own) < wanted:
+            weights[groups == group] = own.clamp_max(_cap(own[own > 0], wanted))
+    return rows if weights.equal(rows.weights) else replace(rows, weights=weights)
+
+
+def _cap(weights: Tensor, rows: float) -> float:
+    def excess(log_cap: float) -> float:
+        return effective_rows(weights.clamp_max(math.exp(log_cap))) - rows
+
+    return math.exp(brentq(excess, math.log(weights.min()), math.log(weights.max()) + 1))
 
 
 def by_label(given: Any, labels: Any, what: str = "sample weights") -> Any:

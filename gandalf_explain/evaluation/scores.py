@@ -6,7 +6,7 @@ without random numbers, and makes paired differences a subtraction.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import NormalDist
@@ -146,6 +146,24 @@ def score_table(raw: Mapping[str, Tensor], y: Tensor, measure: Measure) -> pd.Da
     """Only the table of `Scores`, and without the naive model."""
     estimate = _regression_scores if y.is_floating_point() else _class_scores
     return _table({name: estimate(output, y, measure) for name, output in raw.items()}, y)
+
+
+def score_stages(
+    staged_raw: Iterable[Tensor], test: Rows, scores: Scores, model: str
+) -> pd.DataFrame:
+    """Stages × metrics, and the `gain`: the share of the model's lead over the naive one.
+
+    The gain is in the decision metric, and NaN unless the model has a clear lead to share.
+    """
+    weights = _weights(test)
+    kept = weights > 0
+    raw = {str(stage): output[kept] for stage, output in enumerate(staged_raw)}
+    long = score_table(raw, test.y[kept], lambda score: Estimate.of(score, weights[kept]))
+    table = long.pivot(index="model", columns="metric", values="value")
+    table = table.loc[list(raw), list(scores.metrics)].rename_axis(columns=None)
+    lead = table[scores.decision_metric] - scores.interval("naive", scores.decision_metric).value
+    table["gain"] = lead / lead.iloc[-1] if scores.beats_naive(model) else math.nan
+    return table.set_axis(pd.Index(np.arange(1, len(table) + 1), name="stage"))
 
 
 def naive_raw(target: Target, train: Rows) -> Tensor:

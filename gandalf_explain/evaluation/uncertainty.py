@@ -9,8 +9,9 @@ from torch import Tensor
 
 from gandalf_explain.core.devices import ran_on
 from gandalf_explain.evaluation.scores import LEVEL
-from gandalf_explain.results.attributions import Attributions, StageMasks
+from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.faithfulness import ImportanceUncertainty
+from gandalf_explain.results.stages import StageMasks
 
 TOP_K = 5
 RESAMPLES = 500

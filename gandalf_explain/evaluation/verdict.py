@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gandalf_explain.evaluation.uncertainty import TOP_K, member_agreement
-from gandalf_explain.results.attributions import StageMasks
 from gandalf_explain.results.checks import Criterion, Verdict
 from gandalf_explain.results.faithfulness import SIGNIFICANCE, AblationCurves, NdcgEntry, NdcgTable
 from gandalf_explain.results.labels import method_label
 from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 from gandalf_explain.results.scores import METRIC_LABELS, Scores
+from gandalf_explain.results.stages import StageMasks
 
 # Chosen on synthetic tables only; analyses/verdict_calibration.py measures what they give.
 MIN_NDCG = 0.8
@@ -169,7 +169,7 @@ def _members(members: int, agreement: float | None) -> Criterion:
 def _chance(
     entry: NdcgEntry, curves: AblationCurves, members: int, agreement: float | None
 ) -> Criterion:
-    """Luck is ruled out by random orders or, where those are too few, by independent members."""
+    """Luck is ruled out by random orders or, where those are too few, by members that agree."""
     p_value = max(1.0 if p is None else p for p in (entry.p_value, curves.p_value))
     replicated = (
         members >= REPLICATING_MEMBERS
@@ -179,7 +179,7 @@ def _chance(
     share = f"{p_value:.0%}" if p_value >= 0.01 else "under 1%"
     finding = f"{share} of random orders do as well in NDCG or in removal"
     if replicated and p_value > MAX_P_VALUE:
-        finding += f", but {members} members found the same order on their own"
+        finding += f", but {members} members agree on the order"
     return Criterion("chance", p_value <= MAX_P_VALUE or replicated, p_value, MAX_P_VALUE, finding)
 
 

@@ -14,8 +14,8 @@ from gandalf_explain.explainers.gradients import Method
 from gandalf_explain.explainers.pair_sums import pair_means
 from gandalf_explain.gandalf.curves import KnotEncoder
 from gandalf_explain.gandalf.predictor import gandalf_predictor
-from gandalf_explain.results.attributions import StageMasks, StageSplit
 from gandalf_explain.results.curves import StageCurve, StageCurves
+from gandalf_explain.results.stages import StageMasks, StageSplit
 
 # By a cycle's length in days: its name, the number of its start, and its units in a day.
 _CYCLES = {
@@ -37,7 +37,8 @@ def stage_masks(model: Any) -> StageMasks:
     Returns
     -------
     StageMasks
-        Members × stages × columns, computed with the learned t, and the stages' shares.
+        Members × stages × columns, computed with the learned t, and the stages' shares. Its
+        `mean()` is the model's heatmap, and `stages()` says where each column enters.
 
     Examples
     --------
@@ -46,12 +47,14 @@ def stage_masks(model: Any) -> StageMasks:
     >>> model = ge.GandalfRegressor(n_members=2, max_epochs=5, random_state=0).fit(X, y)
     >>> ge.stage_masks(model).shape
     (2, 6, 8)
+    >>> ge.stage_masks(model).mean().shape
+    (6, 8)
     """
     predictor = gandalf_predictor(model)
     masks = predictor.column_masks().cpu().numpy()
     gflu = predictor.network.gflu
     shares = None if gflu.budget is None else predictor.stage_shares().cpu().numpy()
-    return StageMasks(masks, predictor.codebook.names, gflu.masking, shares)
+    return StageMasks(masks, predictor.codebook.names, gflu.masking, shares, predictor.entering)
 
 
 def has_curves(model: Any) -> bool:
@@ -117,7 +120,7 @@ def stage_curves(model: Any) -> StageCurves:
         curves.append(StageCurve(name, part, kind, points, tuple(labels), values, gaps))
     strengths = (gains / gains.sum(dim=(1, 2), keepdim=True)).numpy()
     order = np.argsort(encoder.input_columns.numpy(), kind="stable")
-    return StageCurves(tuple(curves[at] for at in order), strengths[..., order])
+    return StageCurves(tuple(curves[at] for at in order), strengths[..., order], predictor.entering)
 
 
 @plain_torch()
@@ -178,6 +181,7 @@ def stage_split(
         by_stage=by_stage.cpu().numpy() / len(explained),
         masked_share=min(1.0, float(masked.sum() / (entries.sum() or 1.0))),
         values=np.concatenate(kept) if keep_values else None,
+        entering=predictor.entering,
     )
 
 

@@ -23,10 +23,17 @@ from gandalf_explain.core.devices import (
     resolve_device,
     resolve_seed,
 )
-from gandalf_explain.core.errors import InputError, listed, warn
+from gandalf_explain.core.errors import InputError, counted, listed, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.missing import MissingValues
-from gandalf_explain.data.samples import Rows, by_label, checked_weights, with_class_weights
+from gandalf_explain.data.samples import (
+    Rows,
+    by_label,
+    checked_weights,
+    effective_rows,
+    with_capped_weights,
+    with_class_weights,
+)
 from gandalf_explain.data.schema import Schema, infer_schema
 from gandalf_explain.data.split import Origin, split_rows
 from gandalf_explain.data.target import Target, in_order
@@ -142,8 +149,11 @@ class GandalfEstimator(Settings, BaseEstimator):
         """Internal: train on rows that are already typed and split."""
         check_settings(self)
         class_weight = getattr(self, "class_weight", None)
+        capped, validation = (with_capped_weights(each, target) for each in (rows, validation))
+        if capped is not rows:
+            warn(_few_rows_count(rows, capped))
         train, checking = (
-            with_class_weights(each, target, class_weight, rows) for each in (rows, validation)
+            with_class_weights(each, target, class_weight, capped) for each in (capped, validation)
         )
         with progress.showing(self.verbose):
             fitted = fit_gandalf(
@@ -153,7 +163,7 @@ class GandalfEstimator(Settings, BaseEstimator):
                 checking if self.early_stopping else None,
                 self,
                 seed=seed,
-                sample_weights=rows.weights,
+                sample_weights=capped.weights,
                 device=self.device,
                 on_epoch=on_epoch,
                 scheduler=scheduler,
@@ -194,6 +204,11 @@ class GandalfEstimator(Settings, BaseEstimator):
     def _raw(self, X: Any) -> Tensor:
         values = self._values(X)
         return self.predictor_.exact_raw(values)
+
+    @plain_torch()
+    def _staged_raw(self, X: Any) -> list[Tensor]:
+        values = self._values(X)
+        return list(self.predictor_.staged_raw(self.predictor_.encoder(values, torch.float64)))
 
     @property
     @plain_torch()
@@ -273,6 +288,18 @@ class GandalfEstimator(Settings, BaseEstimator):
         if "predictor_" in state and torch.cuda.is_available() and self.device != "cpu":
             with contextlib.suppress(InputError):  # The GPU that it names may be absent here.
                 self.predictor_ = self.predictor_.to(resolve_device(self.device))
+
+
+def _few_rows_count(rows: Rows, capped: Rows) -> str:
+    assert rows.weights is not None
+    assert capped.weights is not None
+    lowered = counted(int((capped.weights < rows.weights).sum()), "row")
+    return (
+        f"A few rows have nearly all the sample weight: the {len(rows):,} training rows count as "
+        f"{effective_rows(rows.weights):,.0f} effective rows, too few to learn from. Training "
+        f"lowers the weights of {lowered}, which gives {effective_rows(capped.weights):,.0f}. "
+        "Check the largest weights."
+    )
 
 
 def checked_labels(y: Any, rows: int) -> pd.Series:

@@ -7,7 +7,6 @@ Outputs are members × outputs × rows, and targets members × rows. Unlike the 
 round alike wherever a member lies in the tensor.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -28,12 +27,19 @@ from gandalf_explain.gandalf.passes import (
 
 
 class BatchPass:
-    """Buffers for batches of one size. `draw` refills the noise and dropout in place."""
+    """Buffers for batches of one size. `draw` refills the noise and dropout in place.
 
-    def __init__(self, network: GandalfNetwork, rows: int, dtype: torch.dtype) -> None:
+    `noise_levels` scale each member's noise. `predicting` holds the stages that the head reads.
+    """
+
+    def __init__(
+        self, network: GandalfNetwork, rows: int, dtype: torch.dtype, noise_levels: Tensor
+    ) -> None:
         gflu = network.gflu
         self.network = network
         stages, members = gflu.n_stages, gflu.n_members
+        self._levels = noise_levels[:, None]
+        self.predicting = range(0 if gflu.entering else stages - 1, stages)
         gates, candidate = (weights.detach().to(dtype) for weights in fold_stages(gflu, None))
         self._stages = _Stages(gates, candidate, rows)
         self._activations: list[Tensor] = []
@@ -60,7 +66,7 @@ class BatchPass:
 
     @torch.no_grad()
     def __call__(self, encoded: Tensor) -> Tensor:
-        """(members, rows, encoded inputs) → (members, outputs, rows)."""
+        """(members, rows, encoded inputs) → (members, outputs, predicting stages · rows)."""
         self._operands = *inputs, gates, candidate = self._before_stages(encoded)
         self._stages.load(gates, candidate)
         trace, start, x = self._stages.trace, None, None
@@ -70,9 +76,10 @@ class BatchPass:
             assert self.noise is not None
             self._entries = curves.rounded(encoded, self.chances).expand(len(self.noise), -1, -1)
             read = inputs[0].gather(2, self._entries).view(trace.inputs.shape)
-            is_open = (self._gains > 0).transpose(0, 1)[..., None]
-            torch.addcmul(read, is_open.to(read.dtype), self.noise, out=trace.inputs)
-        state = trace.forward(start, x, self._kept_by_stage).to(encoded.dtype)
+            levels = (self._is_open.transpose(0, 1) * self._levels)[..., None]
+            torch.addcmul(read, levels.to(read.dtype), self.noise, out=trace.inputs)
+        trace.forward(start, x, self._kept_by_stage)
+        state = torch.cat([trace.state_after(n) for n in self.predicting], dim=2).to(encoded.dtype)
         *hidden, outputs = head_forward(self.network.head_layers(), state)
         self._activations = [state, *(layer.relu_() for layer in hidden)]
         return outputs
@@ -80,9 +87,10 @@ class BatchPass:
     @torch.no_grad()
     def gradients(self, at_outputs: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
         """Carry a gradient by the last call's outputs back to these parameters."""
-        at_last, found = self._head_gradients(at_outputs)
+        at_head, found = self._head_gradients(at_outputs)
+        at_states = at_head.chunk(len(self.predicting), dim=2)
         operands, self._operands = self._operands, ()
-        backward, x = partial(self._stages.backward, self._kept_by_stage, at_last), operands[-3]
+        backward, x = partial(self._stages.backward, self._kept_by_stage, at_states), operands[-3]
         if self.network.curves is None:
             by_operand = backward(x.shape if x.requires_grad else None)
         else:
@@ -100,7 +108,7 @@ class BatchPass:
         return [found[parameter] for parameter in parameters]
 
     def _head_gradients(self, at_outputs: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
-        """The gradient by the last state, and that by each of the head's parameters."""
+        """The gradient by the states that the head read, and that by each of its parameters."""
         head, inputs = self.network.head_layers(), self._activations
         relus = [x.sign()[:, :, None] for x in inputs[1:]]
         at_input = torch.bmm(head[-1][0].mT, at_outputs)[:, :, None]
@@ -116,8 +124,9 @@ class BatchPass:
         """The first state and x, or the masked curves; then the gates' and candidate's weights."""
         gflu, curves = self.network.gflu, self.network.curves
         if curves is not None:
-            self._gains = gflu.gains()
-            return curves.tables(self._gains).transpose(0, 1), *fold_stages(gflu, None)
+            gains = gflu.gains()
+            self._is_open = gains > 0
+            return curves.tables(gains).transpose(0, 1), *fold_stages(gflu, None)
         x, gains = self.network.member_inputs(encoded).contiguous(), gflu.gains()
         state = torch.bmm(self._fixed_start if gflu.projection is None else gflu.projection, x)
         return state, x, *fold_stages(gflu, gains)
@@ -133,18 +142,23 @@ def carried_back(
 
 
 class PlainStep:
-    """One batch's update in PyTorch's operations, which any device can run."""
+    """One batch's update in PyTorch's operations, which any device can run.
 
-    def __init__(self, batch: BatchPass, optimizer: FlatAdamW, huber: float) -> None:
-        self._pass, self._optimizer, self._huber = batch, optimizer, huber
+    The loss is the sum of the stages' own, by the `stage_weights` of the moment.
+    """
+
+    def __init__(self, batch: BatchPass, optimizer: FlatAdamW, stage_weights: Tensor) -> None:
+        self._pass, self._optimizer = batch, optimizer
+        self._stage_weights = stage_weights[batch.predicting.start :, None]
         self.draw = batch.draw
 
     def __call__(self, encoded: Tensor, y: Tensor, row_weights: Tensor) -> Tensor:
-        """Each row's loss before the update."""
-        losses, grads = losses_and_gradients(self._pass(encoded), y, self._huber)
-        grads *= row_weights[:, None]
+        """Each row's loss at the last stage, before the update."""
+        repeated = y.repeat(1, len(self._stage_weights))
+        losses, grads = losses_and_gradients(self._pass(encoded), repeated)
+        grads *= (self._stage_weights * row_weights[:, None]).flatten(1)[:, None]
         self._optimizer.step(self._pass.gradients(grads, self._optimizer.parameters))
-        return losses
+        return losses[:, -y.shape[1] :]
 
 
 class _Stages:
@@ -167,12 +181,18 @@ class _Stages:
         self._candidate.copy_(candidate)
 
     def backward(
-        self, kept: Tensor | None, at_last: Tensor, x_shape: torch.Size | None
+        self, kept: Tensor | None, at_states: Sequence[Tensor], x_shape: torch.Size | None
     ) -> list[Tensor | None]:
-        """The gradients of the first state, x and both weights, valid until the next call."""
+        """The gradients of the first state, x and both weights, valid until the next call.
+
+        `at_states` are the gradients by the last stages' states.
+        """
+        *earlier, at_last = at_states
         grad = self._backward.grad[:, :, 0].copy_(at_last)
         by_x = None if x_shape is None else grad.new_empty(x_shape)
         for n, at_gates, at_candidate in self._backward.back(self.trace.stages.__getitem__, kept):
+            if earlier:
+                grad += earlier.pop()
             for_gates, by_gates, for_candidate, by_candidate = self._products[n]
             torch.bmm(at_gates, for_gates, out=by_gates)
             torch.bmm(at_candidate, for_candidate, out=by_candidate)
@@ -184,14 +204,12 @@ class _Stages:
         return [grad, by_x, self._by_gates.transpose(0, 1), self._by_candidate.transpose(0, 1)]
 
 
-def losses_and_gradients(
-    outputs: Tensor, y: Tensor, huber: float = math.inf
-) -> tuple[Tensor, Tensor]:
-    """Each row's loss, and its derivative by the outputs, in which errors count up to `huber`."""
+def losses_and_gradients(outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's loss, and its derivative by the outputs."""
     y = y[:, None]
     if y.is_floating_point():
         error = outputs - y
-        return error.square()[:, 0], 2 * error.clamp(-huber, huber)
+        return error.square()[:, 0], 2 * error
     if outputs.shape[1] == 1:
         sign = 2 * y - 1
         log_prob = nn.functional.logsigmoid(outputs * sign)

@@ -95,9 +95,13 @@ def rows_a_call(
 class CompiledPass:
     """`ForwardPass` for a CPU."""
 
-    def __init__(self, network: GandalfNetwork, dtype: torch.dtype) -> None:
+    def __init__(
+        self, network: GandalfNetwork, dtype: torch.dtype, stages: int | None = None
+    ) -> None:
         self._network, self._kernel = network, outputs_kernel(design_of(network), dtype)
         self._tensors = predicting_tensors(network, dtype)
+        # The kernel counts the stages of this tensor.
+        self._tensors["candidate_x"] = self._tensors["candidate_x"][:, :stages]
 
     @torch.no_grad()
     def __call__(self, encoded: Tensor) -> Tensor:
@@ -109,13 +113,18 @@ class CompiledPass:
         return outputs.mT
 
 
-def output_chunks(network: GandalfNetwork, encoded: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """(rows, inputs) or (members, rows, inputs) → chunks of (members, outputs, rows)."""
+def output_chunks(
+    network: GandalfNetwork, encoded: Tensor, stages: int | None = None
+) -> Iterator[tuple[slice, Tensor]]:
+    """(rows, inputs) or (members, rows, inputs) → chunks of (members, outputs, rows).
+
+    With `stages`, the head reads the state after so many.
+    """
     forward: ForwardPass | CompiledPass
     if has_kernels(network, encoded):
-        forward = CompiledPass(network, encoded.dtype)
+        forward = CompiledPass(network, encoded.dtype, stages)
         size = rows_a_call(network, 1, encoded.itemsize * network.n_members * network.n_outputs)
     else:
-        forward = ForwardPass(network, encoded.dtype)
+        forward = ForwardPass(network, encoded.dtype, stages=stages)
         size = chunk_rows(encoded.device, forward.bytes_per_row)
     return in_chunks(lambda part: forward(encoded[..., part, :]), encoded.shape[-2], size)

@@ -22,7 +22,13 @@ class CompiledStep:
     """`PlainStep` for a CPU. The optimizer must hold the masks and embeddings before the rest."""
 
     def __init__(
-        self, network: GandalfNetwork, optimizer: FlatAdamW, rows: int, y: Tensor, huber: float
+        self,
+        network: GandalfNetwork,
+        optimizer: FlatAdamW,
+        rows: int,
+        y: Tensor,
+        noise_levels: Tensor,
+        stage_weights: Tensor,
     ) -> None:
         self._network, gflu, like = network, network.gflu, optimizer.weights
         shape = gflu.n_members, rows
@@ -44,7 +50,7 @@ class CompiledStep:
         for name in ["gains", "cells", "by_gains", "by_cells", "y", "row_weights", "fits"]:
             tensors[name] = getattr(self, f"_{name}")
         tensors |= {name: getattr(self, name) for name in ("offsets", "chances", "noise", "kept")}
-        tensors["huber"] = like.new_tensor([huber])
+        tensors |= {"noise_levels": noise_levels, "stage_weights": stage_weights}
         if network.curves is not None:
             tensors |= _basis(network.curves)
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from gandalf_explain.data.codebook import Codebook
+from gandalf_explain.data.samples import Rows, effective_rows
 from gandalf_explain.gandalf.encoder import Encoder, rows_at_a_time
 from gandalf_explain.gandalf.gflu import MemberDraws
 from gandalf_explain.kernels.tables import ABSOLUTE_TO_DEVIATION, TINY
@@ -79,12 +80,14 @@ class KnotEncoder(Encoder):
         return [*(self.n_knots + 1).tolist(), *(int(each.max()) + 1 for each in slots)]
 
 
-def default_bins(codebook: Codebook, values: Tensor) -> int:
+def default_bins(codebook: Codebook, rows: Rows) -> int:
     """More rows get more bins, and many fine-grained columns fewer, since each bin costs time."""
+    values = rows.values
+    count = len(rows) if rows.weights is None else round(effective_rows(rows.weights))
     sample = values[:: math.ceil(len(values) / 2_000), ~torch.tensor(codebook.is_categorical)]
     fine = int(((sample.sort(dim=0).values.diff(dim=0) > 0).sum(dim=0) > _MIN_BINS).sum())
     affordable = max(_WIDE_TABLE_BINS, _BINS_IN_ALL // max(1, fine))
-    return max(_MIN_BINS, min(_MAX_BINS, len(values) // _ROWS_A_BIN, affordable))
+    return max(_MIN_BINS, min(_MAX_BINS, count // _ROWS_A_BIN, affordable))
 
 
 def _knots(numbers: np.ndarray, most: int) -> np.ndarray:
@@ -164,10 +167,11 @@ class Curves(nn.Module):
         self.heights = nn.Parameter(draws.stack(lambda rng: rng.standard_normal(shape)))
         self.ramps: nn.Parameter | None = None
 
-    def start_training(self, basis: Basis) -> None:
+    def start_training(self, basis: Basis, hats: Tensor | float = 1.0) -> None:
+        """`hats`, members × 1 × 1, scales the random heights at which numbers start."""
         for field in fields(basis):
             self.register_buffer(field.name, getattr(basis, field.name), persistent=False)
-        self.heights.data *= torch.where(basis.is_level, _LEVEL_START, _KNOT_START)
+        self.heights.data *= torch.where(basis.is_level, _LEVEL_START, _KNOT_START * hats)
         count = int(basis.source.max()) + 1
         self.ramps = nn.Parameter(torch.zeros_like(self.heights[..., :count]))
 

@@ -1,13 +1,14 @@
 """GANDALF as scikit-learn estimators."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
+from torch import Tensor
 
 from gandalf_explain.core.devices import (
     plain_torch,
@@ -137,7 +138,10 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
         ndarray
             Rows × classes, in the order of `classes_`.
         """
-        logs = log_probabilities(self._raw(X)).cpu().numpy()
+        return self._log_proba(self._raw(X))
+
+    def _log_proba(self, raw: Tensor) -> np.ndarray:
+        logs = log_probabilities(raw).cpu().numpy()
         return logs[:, self.predictor_.target.encode(self.classes_)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -189,6 +193,36 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+        """Predict probabilities after each stage, from the columns that have entered so far.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        iterator of ndarray
+            Rows × classes for each stage. The last is `predict_proba(X)`.
+        """
+        return (np.exp(self._log_proba(raw)) for raw in self._staged_raw(X))
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """Predict the class after each stage, from the columns that have entered so far.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        iterator of ndarray
+            One of `classes_` a row, for each stage. The last is `predict(X)`.
+        """
+        return (self.classes_[self._log_proba(raw).argmax(axis=1)] for raw in self._staged_raw(X))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, with a Series of weights aligned with `X` by label."""
         weights = by_label(sample_weight, getattr(X, "index", None))
@@ -231,8 +265,25 @@ class GandalfRegressor(RegressorMixin, GandalfEstimator):
         ndarray
             One number a row, in the target's units.
         """
-        raw = self._raw(X)[:, 0].cpu().numpy()
-        return self.predictor_.target.decode(raw)
+        return self._decoded(self._raw(X))
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """Predict the target after each stage, from the columns that have entered so far.
+
+        Parameters
+        ----------
+        X : DataFrame or array
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        iterator of ndarray
+            One number a row, for each stage. The last is `predict(X)`.
+        """
+        return map(self._decoded, self._staged_raw(X))
+
+    def _decoded(self, raw: Tensor) -> np.ndarray:
+        return self.predictor_.target.decode(raw[:, 0].cpu().numpy())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², with a Series of weights aligned with `X` by label."""

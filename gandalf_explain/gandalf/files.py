@@ -31,8 +31,8 @@ from gandalf_explain.results.run import TrainingHistory
 
 T = TypeVar("T")
 
-# Format 2 adds curves and the stages' shares.
-FORMAT = 2
+# Format 2 adds curves and the stages' shares, and format 3 nested stages.
+FORMAT = 3
 _KEY = "gandalf_explain"
 
 

@@ -1,193 +1,37 @@
 """From labelled rows to a fitted GANDALF: encode, build the network, train."""
 
 import math
-import threading
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gandalf_explain.core import cluster, progress
-from gandalf_explain.core.devices import derive_seed, ran_on, resolve_device, threads_for
-from gandalf_explain.core.errors import InputError, counted, warn
+from gandalf_explain.core import cluster
+from gandalf_explain.core.devices import derive_seed, ran_on, resolve_device
+from gandalf_explain.core.errors import counted, warn
 from gandalf_explain.data.codebook import Codebook
 from gandalf_explain.data.samples import Rows, target_scale
 from gandalf_explain.data.target import Target
+from gandalf_explain.gandalf.calibration import calibrate
 from gandalf_explain.gandalf.curves import Basis, KnotEncoder, default_bins
 from gandalf_explain.gandalf.encoder import Encoder, fit_encoder, sampled, with_target_encoding
-from gandalf_explain.gandalf.gflu import MemberDraws, member_seeds
-from gandalf_explain.gandalf.network import GandalfNetwork, join_members
+from gandalf_explain.gandalf.gflu import member_seeds
+from gandalf_explain.gandalf.job import MAX_COMMON_ROWS, Folds, Job
 from gandalf_explain.gandalf.predictor import GandalfPredictor, synthetic_background
+from gandalf_explain.gandalf.recipes import RECIPES, Recipe, untested
+from gandalf_explain.gandalf.selection import entering_inputs
 from gandalf_explain.gandalf.settings import Settings, gflu_options, setting, training_plan
 from gandalf_explain.gandalf.training import (
-    EarlyStopping,
     EpochCallback,
     Examples,
-    Plan,
-    Trainer,
-    Validated,
-    best_logit_scale,
-    member_outputs,
-    train,
 )
-from gandalf_explain.results.run import TrainingHistory, join_histories
+from gandalf_explain.results.run import TrainingHistory
 
 _WIDEST_EMBEDDING = 8
-_COMMON_SHARE, _MAX_COMMON_ROWS = 0.03, 200
 _FENCE_RANGES, _MIN_FENCED_ROWS = 5, 50
-_MAX_RESIDUALS = 20_000
+_MAX_CALIBRATION_ROWS = 10_000
 _MIN_LEVEL_ROWS = 2
-# Capturing a CUDA graph fails if another thread trains meanwhile, as a Dask worker's may.
-_GPU_TURN = threading.RLock()
-
-
-Trained = tuple[GandalfNetwork, EarlyStopping]
-
-
-@dataclass(frozen=True)
-class Folds:
-    """Each member validates on the next `size` rows of `order`, and trains on the others.
-
-    The `common` rows validate all members and train none.
-    """
-
-    common: Tensor
-    order: Tensor
-    size: int
-
-    @classmethod
-    def of(cls, y: Tensor, share: float, seed: int) -> "Folds":
-        """Any run of the order has each class, or each range of a quantity, in proportion."""
-        rng, count = np.random.default_rng(derive_seed(seed, 3)), len(y)
-        shuffled = rng.permutation(count)
-        by_target = shuffled[np.argsort(y.numpy()[shuffled], kind="stable")]
-        # Multiples of the golden ratio spread evenly, whichever run of them is taken.
-        places = (rng.random() + np.arange(count) * (math.sqrt(5) - 1) / 2) % 1
-        common = min(_MAX_COMMON_ROWS, int(_COMMON_SHARE * count))
-        size = min(max(1, round(share * count) - common), count - common - 1)
-        first, others = torch.from_numpy(by_target[places.argsort()]).tensor_split([common])
-        return cls(first, others, size)
-
-    def split(self, members: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """The rows to train on and the rows to validate on, each members × rows."""
-        turned = torch.stack([self.order.roll(-member * self.size) for member in members])
-        held = torch.cat([self.common.expand(len(members), -1), turned[:, : self.size]], dim=1)
-        return turned[:, self.size :], held
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that training needs, on the CPU. Any of the members can be trained from it anywhere.
-
-    `basis` holds the training rows' shares of the embeddings' slots, or the curves' basis.
-    `fences` bound the standardised target.
-    """
-
-    network_arguments: dict[str, Any]
-    basis: Tensor | Basis
-    examples: Examples
-    validation: Examples | Folds | None
-    plan: Plan
-    seeds: Sequence[int]
-    fences: tuple[float, float]
-
-    def run(
-        self, members: Sequence[int], device: torch.device, on_epoch: EpochCallback | None = None
-    ) -> Trained:
-        """Train the members with these numbers."""
-        try:
-            with _GPU_TURN if device.type == "cuda" else nullcontext():
-                return self._train(members, device, on_epoch)
-        except torch.OutOfMemoryError:
-            raise InputError(
-                f"Training {len(members)} members on {len(self.examples.y):,} rows does not fit "
-                f"the memory of {device}. Use fewer members, stages or rows a batch, or "
-                "--device cpu."
-            ) from None
-        except RuntimeError as error:
-            if not self.plan.mixed_precision:
-                raise
-            warn(f"Mixed precision failed, so training starts again without it: {error}")
-        plain = replace(self, plan=replace(self.plan, mixed_precision=False))
-        return plain.run(members, device, on_epoch)
-
-    def trainer(
-        self, members: Sequence[int], device: torch.device
-    ) -> tuple[Trainer, Examples | None]:
-        """An untrained network's trainer, and the rows that validate it."""
-        seeds = [self.seeds[member] for member in members]
-        network = GandalfNetwork(
-            **self.network_arguments, n_members=len(seeds), random_state=MemberDraws(seeds)
-        )
-        if isinstance(self.basis, Basis):
-            assert network.curves is not None
-            network.curves.start_training(self.basis)
-        else:
-            network.embeddings.normalise_under(self.basis)
-        own_rows, validation = None, self.validation
-        if isinstance(validation, Folds):
-            own_rows, held = validation.split(members)
-            own_rows, validation = own_rows.to(device), self.examples.take(held)
-        trainer = Trainer(network.to(device), self.examples.to(device), self.plan, seeds, own_rows)
-        return trainer, validation and validation.to(device)
-
-    def _train(
-        self, members: Sequence[int], device: torch.device, on_epoch: EpochCallback | None
-    ) -> Trained:
-        trainer, validation = self.trainer(members, device)
-        network, batch = trainer.network, min(self.plan.batch_size, len(self.examples.y))
-        ran_on(trainer.weights.device, "Training GANDALF")
-        with threads_for(len(members) * 2 * network.gflu.hidden_width * batch, device):
-            stopping = train(trainer, validation, on_epoch)
-        (network.embeddings if network.curves is None else network.curves).settle()
-        return network.eval(), stopping
-
-    def run_spread(
-        self, device: str, scheduler: cluster.Scheduler
-    ) -> tuple[GandalfNetwork, TrainingHistory]:
-        """The same, with the members shared among a cluster's workers."""
-        ran_on("the cluster's workers", "Training GANDALF")
-        with cluster.connect(scheduler) as client:
-            if not self.plan.pooled or self.validation is None:
-                network, records = self._run_shares(device, client)
-                return network, join_histories([record.history() for record in records])
-            # No worker sees the ensemble's loss, so each records every epoch, and all then train
-            # again as far as the best one, unless that is the last.
-            network, records = self._stopping_at(self.plan.epochs)._run_shares(device, client)
-            history = self._stopped_together(records)
-            if (best := history.best_epochs[0]) < self.plan.epochs:
-                network, _ = self._stopping_at(best)._run_shares(device, client)
-        return network, history
-
-    def _stopping_at(self, epochs: int) -> "Job":
-        return replace(self, plan=replace(self.plan, stop_at=epochs))
-
-    def _stopped_together(self, records: Sequence[EarlyStopping]) -> TrainingHistory:
-        stopping = EarlyStopping(len(self.seeds), self.plan, self.examples.y)
-        trained = join_histories([record.history() for record in records]).train.T
-        for losses, *parts in zip(trained, *(each.validated for each in records), strict=False):
-            stopping.update(losses, Validated(*map(torch.cat, zip(*parts, strict=True))))
-            if not stopping.running.any():
-                break
-        return stopping.history()
-
-    def _run_shares(
-        self, device: str, client: Any
-    ) -> tuple[GandalfNetwork, Sequence[EarlyStopping]]:
-        count = min(len(self.seeds), cluster.capacity(client))
-        shares = [share.tolist() for share in np.array_split(np.arange(len(self.seeds)), count)]
-        trained = cluster.ordered_map(partial(self._run_share, device), shares, client)
-        networks, records = zip(*progress.track(trained, "Training GANDALF", count), strict=True)
-        return join_members(networks), records
-
-    def _run_share(self, device: str, members: list[int]) -> Trained:
-        network, stopping = self.run(members, resolve_device(device))
-        return network.cpu(), stopping
 
 
 def fit_gandalf(
@@ -211,39 +55,14 @@ def fit_gandalf(
     """
     here = resolve_device(device, scheduler)
     encoder, job = prepare(codebook, target, rows, validation, settings, seed)
-    if scheduler is None:
-        network, stopping = job.run(range(len(job.seeds)), here, on_epoch)
-        history = stopping.history()
-    else:
-        network, history = job.run_spread(str(device), scheduler)
-    if network.curves is not None:
-        (_soften_logits if target.is_classification else _restore_mean)(network.to(here), job)
+    if settings.masking == "all" and len(job.seeds) > len(RECIPES):
+        job = job.after_pilot(derive_seed(seed, 6), device, scheduler)
+    network, history = job.run_all(device, scheduler, on_epoch)
+    if network.curves is not None and (checking := job.validation_rows(_MAX_CALIBRATION_ROWS)):
+        calibrate(network.to(here), job.examples, checking, job.plan.common_rows)
     background = synthetic_background(rows.values, derive_seed(seed, 2), sample_weights).to(here)
     predictor = GandalfPredictor(codebook, target, encoder.to(here), network.to(here), background)
     return predictor, history
-
-
-def _soften_logits(network: GandalfNetwork, job: Job) -> None:
-    """The epoch that ranks rows best is often too sure of them."""
-    validation = job.validation
-    if isinstance(validation, Folds):
-        _, held = validation.split(range(network.n_members))
-        validation = job.examples.take(held[:, :_MAX_RESIDUALS])
-    if validation is not None:
-        network.output_scale = best_logit_scale(network, validation, job.plan)
-        network.arguments["output_scale"] = network.output_scale
-
-
-def _restore_mean(network: GandalfNetwork, job: Job) -> None:
-    """Huber's loss pulls a skewed target's predictions toward its median. Add back what it cut."""
-    y = job.examples.y
-    tame = torch.nonzero((job.fences[0] < y) & (y < job.fences[1]))[:, 0]
-    rows = job.examples.take(tame[:: math.ceil(len(tame) / _MAX_RESIDUALS)])
-    outputs = member_outputs(network, rows.encoded.to(network.gflu.gates_x.device))
-    errors = rows.y - outputs.mean(dim=0)[0].cpu()
-    cut = errors - errors.clamp(-job.plan.huber, job.plan.huber)
-    network.output_offset += network.output_scale * float(np.average(cut, weights=rows.weights))
-    network.arguments["output_offset"] = network.output_offset
 
 
 def target_fences(target: Target, rows: Rows) -> tuple[float, float]:
@@ -276,7 +95,7 @@ def prepare(
     ran_on(rows.values.device, "Fitting the encoder")
     encoder = fit_encoder(codebook, rows.values, settings.number_transform, seed, rare)
     if curved:
-        bins = int(settings.n_bins or default_bins(codebook, rows.values))
+        bins = int(settings.n_bins or default_bins(codebook, rows))
         encoder = KnotEncoder.of(encoder, sampled(rows.values, seed), bins)
     if settings.category_encoding == "target" and codebook.levels:
         encoder, encoded = with_target_encoding(encoder, rows.values, _outputs(target, rows), seed)
@@ -307,6 +126,9 @@ def prepare(
         "output_offset": offset,
         **gflu_options(settings, n_inputs),
     }
+    training = examples(rows, encoded)
+    if curved:
+        arguments["entering"] = entering_inputs(encoder, training, int(settings.n_stages))
     checking: Examples | Folds | None = None
     common = 0
     if validation:
@@ -314,7 +136,7 @@ def prepare(
         tame = (low <= validation.y) & (validation.y <= high)
         validation = validation.take(tame) if tame.any() else validation
         checking = examples(validation, encoder(validation.values))
-        common = 10 * _MAX_COMMON_ROWS if curved else 0
+        common = 10 * MAX_COMMON_ROWS if curved else 0
     elif curved and settings.early_stopping:
         checking = Folds.of(rows.y, settings.validation_fraction, seed)
         common = len(checking.common)
@@ -322,7 +144,8 @@ def prepare(
         training_plan(settings, len(rows)), noise_seed=derive_seed(seed, 4), common_rows=common
     )
     seeds = member_seeds(seed, setting(settings, "n_members"))
-    return encoder, Job(arguments, basis, examples(rows, encoded), checking, plan, seeds, fences)
+    recipes = untested(len(seeds)) if curved else [Recipe()] * len(seeds)
+    return encoder, Job(arguments, basis, training, checking, plan, seeds, recipes)
 
 
 def _inputs(encoder: Encoder, encoded: Tensor) -> tuple[dict[str, Any], int, Tensor | Basis]:

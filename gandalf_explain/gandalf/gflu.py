@@ -95,6 +95,8 @@ class GFLU(nn.Module):
     budget : float, optional
         Under "all", a stage sees stages · share · budget · mask ⊙ x instead, where the stages'
         shares are learned and add up to one. The noise is then heavy-tailed instead of Gaussian.
+    entering : sequence of sequences of int, optional
+        Nests the stages: for each, the inputs that no earlier stage's mask may select.
     random_state : int, optional
         The seed of the first weights; by default they follow `torch.manual_seed`.
 
@@ -118,6 +120,7 @@ class GFLU(nn.Module):
         masking: str = "gates",
         noise: float = 1.0,
         budget: float | None = None,
+        entering: Sequence[Sequence[int]] | None = None,
         mask_function: str = "t-softmax",
         mask_init: str = "beta",
         random_state: int | MemberDraws | None = None,
@@ -140,7 +143,8 @@ class GFLU(nn.Module):
         t = t_for_sparsity(scores, init_sparsity)
         if masking == "all":
             t = (2 * t_for_sparsity(scores, 0.0)).clamp_min(_OPEN_T)
-        self.masks = Masks(scores, t, mask_function, learn_t, self.budget is not None)
+        self.entering = entering
+        self.masks = Masks(scores, t, mask_function, learn_t, self.budget is not None, entering)
 
         fan_in = width + n_inputs
         self.gates_h = draws.linear(fan_in, n_stages, 2 * width, width)
@@ -170,11 +174,16 @@ class GFLU(nn.Module):
         return self.n_stages * self.budget * self.masks.shares()[..., None] * self.masks()
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.states(x)[-1]
+
+    def states(self, x: Tensor) -> list[Tensor]:
+        """The state after each stage."""
         if x.dim() == 2:
             x = x[:, None].expand(-1, self.n_members, -1)
         by_stage = x.unbind(dim=2) if x.dim() == 4 else [x] * self.n_stages
         state = apply_each(self.start_weights(), by_stage[0])
         noise = self._noise(by_stage[0]) if self.training and self.noise else None
+        states = []
         for stage, gain in enumerate(self.gains().unbind(dim=1)):
             seen = gain * by_stage[stage]
             if noise is not None:
@@ -182,7 +191,8 @@ class GFLU(nn.Module):
             for_candidate = by_stage[stage] if self.masking == "gates" else seen
             state = self._stage(stage, state, seen, for_candidate)
             state = nn.functional.dropout(state, self.dropout, self.training)
-        return state
+            states.append(state)
+        return states
 
     def _noise(self, x: Tensor) -> Tensor:
         """Stages × the shape of x."""

@@ -108,6 +108,8 @@ class GandalfNetwork(nn.Module):
         The widths of the ReLU layers that read the last state.
     output_scale, output_offset : float
         Bring the outputs to the target's units.
+    stage_corrections : sequence of sequences of float
+        For each nested stage but the last: a factor on its outputs, and then what to add to each.
     random_state : int, optional
         The seed of the first weights; by default they follow `torch.manual_seed`.
     **gflu_options
@@ -131,12 +133,14 @@ class GandalfNetwork(nn.Module):
         head: Sequence[int] = (32, 16),
         output_scale: float = 1.0,
         output_offset: float = 0.0,
+        stage_corrections: Sequence[Sequence[float]] = (),
         random_state: int | MemberDraws | None = None,
         **gflu_options: Any,
     ) -> None:
         super().__init__()
         self.n_numbers, self.n_outputs, self.n_members = n_numbers, n_outputs, n_members
         self.output_scale, self.output_offset = output_scale, output_offset
+        self.stage_corrections = stage_corrections
         self.arguments: dict[str, Any] = {
             "n_numbers": n_numbers,
             "n_outputs": n_outputs,
@@ -146,6 +150,7 @@ class GandalfNetwork(nn.Module):
             "head": list(head),
             "output_scale": output_scale,
             "output_offset": output_offset,
+            **({"stage_corrections": stage_corrections} if stage_corrections else {}),
             **gflu_options,
         }
         draws = MemberDraws.of(n_members, random_state)
@@ -187,13 +192,21 @@ class GandalfNetwork(nn.Module):
 
     def member_outputs(self, inputs: Tensor) -> Tensor:
         """(rows, inputs) → (rows, members, outputs), before the target's scale and offset."""
+        return self.read_out(self.states(inputs)[-1])
+
+    def states(self, inputs: Tensor) -> list[Tensor]:
+        """(rows, inputs) → (rows, members, hidden) after each stage."""
         if self.curves is not None:
             x = inputs.unflatten(1, (self.n_members, self.gflu.n_stages, -1))
         else:
             shared, own = inputs.tensor_split([self.n_numbers], dim=1)
             own = own.unflatten(1, (self.n_members, self.embeddings.n_inputs))
             x = torch.cat([shared[:, None].expand(-1, self.n_members, -1), own], dim=2)
-        outputs = self.head(self.gflu(x))
+        return self.gflu.states(x)
+
+    def read_out(self, state: Tensor) -> Tensor:
+        """The head's outputs for a state. With nested stages, any stage's state predicts."""
+        outputs = self.head(state)
         return outputs - outputs.mean(dim=2, keepdim=True) if self.n_outputs > 1 else outputs
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -21,11 +21,11 @@ _WARM_UP_CALLS = 3
 
 @dataclass(frozen=True)
 class ParamGroup:
-    """A parameter with its own learning rate and weight decay."""
+    """A parameter with its learning rate and weight decay, which broadcast against it."""
 
     parameter: nn.Parameter
-    rate: float
-    decay: float
+    rate: float | Tensor
+    decay: float | Tensor
 
 
 class FlatAdamW:
@@ -42,14 +42,18 @@ class FlatAdamW:
         sizes = [p[0].numel() for p in self.parameters]
         for parameter, part in zip(self.parameters, self.weights.split(sizes, 1), strict=True):
             parameter.data = part.view(parameter.shape)
-        counts = torch.tensor(sizes)
-        self._rates, self._decays = (
-            torch.tensor(each, dtype=self.weights.dtype).repeat_interleave(counts).to(self.weights)
-            for each in ([t.rate for t in groups], [t.rate * t.decay for t in groups])
-        )
+        self._rates = self._flat([each.rate for each in groups])
+        self._decays = self._flat([each.rate * each.decay for each in groups])
         self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in "gms")
         parts = zip(self.parameters, self._gradient.split(sizes, 1), strict=True)
         self.gradients: dict[Tensor, Tensor] = {p: part.view(p.shape) for p, part in parts}
+
+    def _flat(self, numbers: Sequence[float | Tensor]) -> Tensor:
+        parts = [
+            torch.as_tensor(each, dtype=p.dtype).to(p.device).expand(p.shape).flatten(1)
+            for each, p in zip(numbers, self.parameters, strict=True)
+        ]
+        return torch.cat(parts, dim=1)
 
     @staticmethod
     def factors_for(schedule: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ plain modules under autograd.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -195,6 +195,10 @@ class Trace:
         self._results = [*(stage.state for stage in self.stages[1:]), last]
         self._first, self._last = self.stages[0].state[:, :, 0], last[:, :, 0]
 
+    def state_after(self, stage: int) -> Tensor:
+        """Members × hidden × rows, of the last call of a trace that keeps its stages."""
+        return self._results[stage][:, :, 0]
+
     def forward(self, start: Tensor | None, x: Tensor | None, kept: Tensor | None = None) -> Tensor:
         """The last state, from `start` or from zero. `kept` holds dropout's factors.
 
@@ -254,15 +258,25 @@ class BackwardPass:
 
 
 class ForwardPass:
-    """A network's predicting pass. With `keep`, `trace` holds every stage of the last call."""
+    """A network's predicting pass, through all stages or the first `stages`.
 
-    def __init__(self, network: GandalfNetwork, dtype: torch.dtype, keep: bool = False) -> None:
-        self.network, self.weights, self._keep = network, FoldedWeights.of(network, dtype), keep
+    With `keep`, `trace` holds every stage of the last call.
+    """
+
+    def __init__(
+        self,
+        network: GandalfNetwork,
+        dtype: torch.dtype,
+        keep: bool = False,
+        stages: int | None = None,
+    ) -> None:
+        self.network, self._keep, weights = network, keep, FoldedWeights.of(network, dtype)
+        self.weights = replace(weights, stages=weights.stages[:stages])
         self.trace = Trace(self.weights.stages, 0, keep)
         members, width, inputs = self.weights.start.shape
-        stages = network.gflu.n_stages + 1 if keep else 2
+        held = network.gflu.n_stages + 1 if keep else 2
         read = 0 if network.curves is None else 2 * network.gflu.n_stages * inputs
-        self.bytes_per_row = dtype.itemsize * members * (stages * (5 * width + inputs) + read)
+        self.bytes_per_row = dtype.itemsize * members * (held * (5 * width + inputs) + read)
 
     def layers(self, x: Tensor) -> list[Tensor]:
         """`member_inputs` → each head layer's output before its ReLU."""

@@ -1,6 +1,7 @@
 """A fitted GANDALF: the network together with everything that turns a table into its inputs."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from gandalf_explain.data.target import Target
 from gandalf_explain.gandalf.compiled import output_chunks
 from gandalf_explain.gandalf.encoder import Encoder
 from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.results.stages import Entering
 
 _ROWS = 64
 _MAX_SAMPLED_ROWS = 2_000
@@ -74,6 +76,14 @@ class GandalfPredictor:
         return shares / shares.sum(dim=1, keepdim=True)
 
     @property
+    def entering(self) -> Entering | None:
+        """For each stage the columns that it is the first to read, if the stages are nested."""
+        if (by_stage := self.network.gflu.entering) is None:
+            return None
+        names = [self.codebook.names[at] for at in self.input_columns.tolist()]
+        return tuple(tuple(dict.fromkeys(names[at] for at in inputs)) for inputs in by_stage)
+
+    @property
     def unused_columns(self) -> Tensor:
         """For each column, whether it provably cannot change a prediction."""
         if self.network.gflu.masking == "all":
@@ -84,16 +94,30 @@ class GandalfPredictor:
     def encode(self, values: Tensor) -> Tensor:
         return self.encoder(values, self.dtype)
 
-    def raw(self, encoded: Tensor) -> Tensor:
+    def raw(self, encoded: Tensor, stages: int | None = None) -> Tensor:
+        """The outputs after so many stages; by default after all."""
         network = self.network
         raw = encoded.new_empty(len(encoded), network.n_outputs, dtype=torch.float64)
-        for part, outputs in output_chunks(network, encoded):
+        for part, outputs in output_chunks(network, encoded, stages):
             raw[part] = outputs.mean(dim=0).T
+        if stages and stages <= len(network.stage_corrections):
+            scale, *shifts = network.stage_corrections[stages - 1]
+            raw = raw * scale + raw.new_tensor(shifts)
         return raw * network.output_scale + network.output_offset
 
     def exact_raw(self, values: Tensor) -> Tensor:
         """Raw outputs in double precision, so that a row's does not depend on its neighbours."""
         return self.raw(self.encoder(values, torch.float64))
+
+    def staged_raw(self, encoded: Tensor) -> Iterator[Tensor]:
+        """The outputs after each stage."""
+        if self.entering is None:
+            raise InputError(
+                "Only this model's last stage was trained to predict: it has masking='gates', or "
+                "comes from a model file of format 1 or 2. Train one with masking='all', the "
+                "default."
+            )
+        return (self.raw(encoded, stage + 1) for stage in range(len(self.entering)))
 
     def to(self, device: torch.device) -> "GandalfPredictor":
         if device == self.device:

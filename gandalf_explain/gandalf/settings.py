@@ -17,7 +17,6 @@ _MIN_STEPS, _MAX_STEPS = 600, 6_000
 _WIDTH = 32
 # A stage's masks have this much to spend at most. Without a cap, useless columns keep their share.
 _MAX_BUDGET = 20
-_HUBER = 1.0
 # What a setting of None stands for.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "all": {"n_members": 7, "learning_rate": 2e-2},
@@ -88,16 +87,21 @@ def default_batch_size(rows: int) -> int:
     return min(512, max(32, rows // 8))
 
 
+def _small_batch(rows: int) -> int:
+    """More steps an epoch help until the table is long enough to give many anyway."""
+    return min(512, max(32, min(256, rows // 12), rows // 64))
+
+
 def epochs_for(steps: int, rows: int, batch_size: int) -> int:
     return math.ceil(steps / math.ceil(rows / batch_size))
 
 
 def training_plan(settings: Settings, rows: int) -> Plan:
     """Small tables get enough steps and large ones not too many."""
-    batch_size = int(settings.batch_size or default_batch_size(rows))
-    fewest, most = (epochs_for(steps, rows, batch_size) for steps in (_MIN_STEPS, _MAX_STEPS))
     paper = settings.masking == "gates"
-    usual = 100 if paper else 60
+    batch_size = int(settings.batch_size or (default_batch_size if paper else _small_batch)(rows))
+    fewest, most = (epochs_for(steps, rows, batch_size) for steps in (_MIN_STEPS, _MAX_STEPS))
+    usual = 100 if paper else 45
     epochs = int(settings.max_epochs or min(max(usual, fewest), max(most, 3)))
     return Plan(
         epochs=epochs,
@@ -105,11 +109,9 @@ def training_plan(settings: Settings, rows: int) -> Plan:
         learning_rate=float(setting(settings, "learning_rate")),
         mask_learning_rate=1e-2 if paper else 6e-2,
         weight_decay=float(settings.weight_decay),
-        patience=int(
-            settings.patience or (max(20, epochs // 3) if paper else max(15, epochs // 4))
-        ),
+        patience=int(settings.patience or (max(20, epochs // 3) if paper else max(8, epochs // 5))),
         pooled=not paper,
-        huber=math.inf if paper else _HUBER,
+        averaged=not paper,
         mixed_precision=bool(settings.mixed_precision),
     )
 

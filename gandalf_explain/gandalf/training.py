@@ -16,9 +16,11 @@ from gandalf_explain.core.progress import track
 from gandalf_explain.gandalf.batch import BatchPass, PlainStep, losses_and_gradients
 from gandalf_explain.gandalf.compiled import has_kernels, output_chunks
 from gandalf_explain.gandalf.compiled_step import CompiledStep
+from gandalf_explain.gandalf.gflu import GFLU
 from gandalf_explain.gandalf.masks import SMALLEST_T
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.optimizer import CUDAGraphStep, FlatAdamW, ParamGroup
+from gandalf_explain.gandalf.recipes import Recipe, by_member
 from gandalf_explain.results.run import TrainingHistory
 
 EpochCallback = Callable[[int, float], None]
@@ -26,8 +28,8 @@ EpochCallback = Callable[[int, float], None]
 _WARM_UP_SHARE = 0.05
 # Products round by their place in memory unless every member's rows start alike in it.
 _ALIGNED_ROWS = 16
-_CURVE_DECAY = 1.0
-_LOGIT_SCALES = [1 - step / 20 for step in range(11)]
+# The weight of the earlier stages' mean loss, beside the last stage's.
+_EARLY_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Examples:
 class Plan:
     """How to train.
 
-    With `pooled`, members average their weights over time, and stop together by their ensemble's
-    loss. The first `common_rows` of every member's validation rows are then the same.
+    With `averaged`, members average their weights over time. With `pooled` they stop together, by
+    their ensemble's loss, and the first `common_rows` of their validation rows are the same.
     `stop_at` ends training after that many epochs and keeps the last, whatever validation says.
     """
 
@@ -60,8 +62,8 @@ class Plan:
     mask_learning_rate: float
     weight_decay: float
     patience: int
+    averaged: bool = False
     pooled: bool = False
-    huber: float = math.inf
     mixed_precision: bool = False
     noise_seed: int = 0
     common_rows: int = 0
@@ -80,6 +82,7 @@ class Trainer:
         examples: Examples,
         plan: Plan,
         seeds: Sequence[int],
+        recipes: Sequence[Recipe],
         own_rows: Tensor | None = None,
     ) -> None:
         self.network, self.examples, self.plan = network, examples, plan
@@ -95,14 +98,17 @@ class Trainer:
         self._order = torch.full((len(seeds), size * self._steps), count, device=device)
         self._generators = [generator_on(device, derive_seed(seed, 0)) for seed in seeds]
         self._noise_generator = generator_on(device, plan.noise_seed)
-        self.optimizer = FlatAdamW(_parameter_groups(network, plan), averaged=plan.pooled)
+        self.optimizer = FlatAdamW(_parameter_groups(network, plan, recipes), plan.averaged)
         self.weights = self.optimizer.average
+        levels = by_member(recipes, "noise").flatten().to(self.weights)
+        self._all_stage_weights = _stage_weights(network.gflu).to(self.weights)
+        self._stage_weights = stages = self._all_stage_weights[0].clone()
         self._pass: CompiledStep | PlainStep
         if has_kernels(network, examples.encoded) and not plan.mixed_precision:
-            self._pass = CompiledStep(network, self.optimizer, size, examples.y, plan.huber)
+            self._pass = CompiledStep(network, self.optimizer, size, examples.y, levels, stages)
         else:
             dtype = torch.bfloat16 if plan.mixed_precision else examples.encoded.dtype
-            self._pass = PlainStep(BatchPass(network, size, dtype), self.optimizer, plan.huber)
+            self._pass = PlainStep(BatchPass(network, size, dtype, levels), self.optimizer, stages)
         schedule = _schedule(plan.epochs * self._steps)
         self._all_factors = FlatAdamW.factors_for(schedule).to(examples.weights)
         self._batch = self._order[:, :size].clone()
@@ -121,7 +127,9 @@ class Trainer:
         # Dealing rows out in turn spreads the weightless ones over the batches.
         for step, batch in enumerate(self._order.view(len(self._order), -1, self._steps).unbind(2)):
             self._batch.copy_(batch)
-            self.optimizer.factors.copy_(self._all_factors[epoch * self._steps + step])
+            done, turns = epoch * self._steps + step, self._all_stage_weights
+            self.optimizer.factors.copy_(self._all_factors[done])
+            self._stage_weights.copy_(turns[done % len(turns)])
             self._pass.draw(self._generators, self._noise_generator)
             self._step()
         return self._loss / self._steps
@@ -145,34 +153,31 @@ class Trainer:
         self._loss += losses.mul_(weights).sum(dim=1)
 
 
-def member_outputs(network: GandalfNetwork, encoded: Tensor) -> Tensor:
+def member_outputs(network: GandalfNetwork, encoded: Tensor, stages: int | None = None) -> Tensor:
     """(rows, inputs) or (members, rows, inputs) → (members, outputs, rows)."""
-    return torch.cat([chunk for _, chunk in output_chunks(network, encoded)], dim=2)
+    return torch.cat([chunk for _, chunk in output_chunks(network, encoded, stages)], dim=2)
 
 
 class Validated(NamedTuple):
-    """Each member's mean loss, the same under Huber's bound, and its outputs on the common rows."""
+    """Each member's mean loss, and its outputs on the common rows."""
 
     losses: Tensor
-    bounded: Tensor
     common: Tensor
 
 
 def validate(network: GandalfNetwork, examples: Examples, plan: Plan) -> Validated:
     """The members as they predict, on shared rows or each on its own."""
-    return _validated(member_outputs(network, examples.encoded), examples, plan)
+    outputs = member_outputs(network, examples.encoded)
+    losses = weighted_losses(outputs, examples).mean(dim=1)
+    return Validated(losses, outputs[..., : plan.common_rows].clone())
 
 
-def _validated(outputs: Tensor, examples: Examples, plan: Plan) -> Validated:
-    losses, _ = losses_and_gradients(outputs, examples.y.expand(len(outputs), -1))
-    bounded = losses
-    if examples.y.is_floating_point():
-        bounded = losses - (losses.sqrt() - plan.huber).relu().square()
-    losses, bounded = ((each * examples.weights).mean(dim=1) for each in (losses, bounded))
-    return Validated(losses, bounded, outputs[..., : plan.common_rows].clone())
+def weighted_losses(outputs: Tensor, examples: Examples) -> Tensor:
+    """Members × rows."""
+    return losses_and_gradients(outputs, examples.y.expand(len(outputs), -1))[0] * examples.weights
 
 
-def _ambiguity(outputs: Tensor, label: Tensor) -> float:
+def ambiguity(outputs: Tensor, label: Tensor) -> float:
     """How far the ensemble's loss lies below its members' mean loss, on rows that none trained on.
 
     Members overfit sooner than their mean does, so their own losses would stop too early. The gap
@@ -185,17 +190,6 @@ def _ambiguity(outputs: Tensor, label: Tensor) -> float:
         for each in (outputs.double(), outputs.double().mean(dim=0, keepdim=True))
     )
     return float(apart - together)
-
-
-def best_logit_scale(network: GandalfNetwork, validation: Examples, plan: Plan) -> float:
-    """Temperature scaling: the factor, at most 1, that gives the ensemble its lowest log loss."""
-    outputs = member_outputs(network, validation.encoded.to(network.gflu.gates_x.device)).cpu()
-
-    def loss(scale: float) -> float:
-        found = _validated(scale * outputs, validation, plan)
-        return float(found.losses.mean()) - _ambiguity(found.common, validation.y.new_zeros(()))
-
-    return min(_LOGIT_SCALES, key=loss)
 
 
 class EarlyStopping:
@@ -221,8 +215,8 @@ class EarlyStopping:
             losses = scores = recorded[1]
             losses[running] = validated.losses.numpy()[running]
             if self._plan.pooled:
-                gain = _ambiguity(validated.common, self._label)
-                scores = np.full_like(losses, float(validated.bounded.mean()) - gain)
+                gain = ambiguity(validated.common, self._label)
+                scores = np.full_like(losses, float(validated.losses.mean()) - gain)
                 losses = losses - gain
             if self._plan.stop_at is None:
                 improved = scores < self._best_score
@@ -275,12 +269,28 @@ def _schedule(steps: int) -> Tensor:
     return warm_up * (1 + torch.cos(math.pi * step / steps)) / 2
 
 
-def _parameter_groups(network: GandalfNetwork, plan: Plan) -> list[ParamGroup]:
+def _stage_weights(gflu: GFLU) -> Tensor:
+    """Turns × stages. Nested stages take turns beside the last, so a step runs the head twice."""
+    early = gflu.n_stages - 1
+    turns = _EARLY_WEIGHT * torch.eye(early) if gflu.entering and early else torch.zeros(1, early)
+    return torch.nn.functional.pad(turns, (0, 1), value=1.0)
+
+
+def _parameter_groups(
+    network: GandalfNetwork, plan: Plan, recipes: Sequence[Recipe]
+) -> list[ParamGroup]:
     def group(name: str, parameter: torch.nn.Parameter) -> ParamGroup:
         if name.startswith("gflu.masks."):
             return ParamGroup(parameter, plan.mask_learning_rate, 0.0)
-        decay = _CURVE_DECAY if name.startswith("curves.") else plan.weight_decay
-        return ParamGroup(parameter, plan.learning_rate, decay)
+        if network.curves is None or not name.startswith("curves."):
+            decay = plan.weight_decay * by_member(recipes, "weight_decay", parameter.dim())
+            return ParamGroup(parameter, plan.learning_rate, decay)
+        pace = by_member(recipes, "ramps")
+        if parameter is network.curves.heights:
+            pace = torch.where(network.curves.is_level.cpu(), 1.0, by_member(recipes, "hats"))
+        # A slow part decays as fast as the others, and so stays small.
+        decay = by_member(recipes, "curve_decay") / pace
+        return ParamGroup(parameter, plan.learning_rate * pace, decay)
 
     before_stages = "embeddings.", "gflu.masks."
     named = sorted(network.named_parameters(), key=lambda p: not p[0].startswith(before_stages))

@@ -86,6 +86,7 @@ class _Attribution:
             fill(k, seeds, pairs * seeds.strides[0])
             for pair in k.range(pairs):
                 seeds[pair, output] = 1.0
+            member.head_backward(multipliers, pairs)
             for stage in member.backward(multipliers, pairs):
                 for path in k.range(split + 1):
                     stop = (path < split).where(wide, 2 * wide) + member.width

@@ -205,9 +205,18 @@ class Member:
         trace: Trace,
         rows: Value,
         read: Callable[[Value, Array], None],
-        dropout: Dropout | None = None,
     ) -> Array:
         """The outputs. `read(stage, x)` must fill x with the stage's inputs."""
+        self.run_stages(trace, rows, read)
+        return self.run_head(trace, rows, self.stages - 1)
+
+    def run_stages(
+        self,
+        trace: Trace,
+        rows: Value,
+        read: Callable[[Value, Array], None],
+        dropout: Dropout | None = None,
+    ) -> None:
         k, width, wide = self.k, self.width, self.wide
 
         def fill_inputs(stage: Value) -> None:
@@ -245,14 +254,14 @@ class Member:
                     trace.state[stage + 1, row, j] = (
                         new * dropout(stage, row, j) if dropout else new
                     )
-        return self._head(trace, rows)
 
     def state_depth(self, stage: Value, depth: Value) -> Value:
         """With curves the first state is zero, and products with it can be left out."""
         return (stage > 0).where(depth, 0) if self.curved else depth
 
-    def _head(self, trace: Trace, rows: Value) -> Array:
-        k, x = self.k, trace.state[self.stages]
+    def run_head(self, trace: Trace, rows: Value, stage: Value) -> Array:
+        """The outputs from the state after this stage."""
+        k, x = self.k, trace.state[stage + 1]
         steps = zip(self.head, self._biases, trace.head_before, trace.head_after, strict=True)
         for layer, bias, before, after in steps:
             product(k, before, x, layer.forward, (rows, layer.n_in, layer.n_out))
@@ -264,23 +273,33 @@ class Member:
             x = after
         return trace.head_after[-1]
 
+    def head_backward(self, multipliers: Multipliers, rows: Value, add: Any = 0) -> None:
+        """Carry `at_head[-1]` back to `at_state`, or `add` it to what is there."""
+        k = self.k
+        for n, layer in reversed(list(enumerate(self.head))):
+            into, shape = self.at_head[n - 1] if n else self.at_state, (layer.n_out, layer.n_in)
+            product(k, into, self.at_head[n], layer.backward, (rows, *shape), 0 if n else add)
+            for row in k.range(rows) if n else ():
+                for j in k.lanes(layer.n_in):
+                    into[row, j] *= multipliers.relu(n - 1, row, j)
+
     def backward(
-        self, multipliers: Multipliers, rows: Value, dropout: Dropout | None = None
+        self,
+        multipliers: Multipliers,
+        rows: Value,
+        dropout: Dropout | None = None,
+        arrive: Callable[[Value], None] | None = None,
     ) -> Iterator[Value]:
-        """Carry `at_head[-1]` back to `at_state`.
+        """Carry `at_state` back to the first state. `arrive(stage)` may add to it on the way.
 
         Yields each stage from the last, when `at_stage` holds the signal before its activations.
         """
         k, width, wide = self.k, self.width, self.wide
         grad, at_stage, at_product = self.at_state, self.at_stage, self._at_product
-        for n, layer in reversed(list(enumerate(self.head))):
-            into = self.at_head[n - 1] if n else grad
-            product(k, into, self.at_head[n], layer.backward, (rows, layer.n_out, layer.n_in))
-            for row in k.range(rows) if n else ():
-                for j in k.lanes(layer.n_in):
-                    into[row, j] *= multipliers.relu(n - 1, row, j)
         for step in k.range(self.stages):
             stage = self.stages - 1 - step
+            if arrive:
+                arrive(stage)
             for row in k.range(rows):
                 for j in k.lanes(width):
                     update, _, candidate, state, *slopes = multipliers.stage(stage, row, j)

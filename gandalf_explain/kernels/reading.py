@@ -55,14 +55,24 @@ class Reader:
                 into[row] = between[row] * (highs[entry] - low) + low
 
     def read_noisily(
-        self, stage: Value, rows: Value, table: Array, noise: Array, offsets: Array, x: Array
+        self,
+        stage: Value,
+        rows: Value,
+        table: Array,
+        noise: tuple[Array, Value],
+        offsets: Array,
+        x: Array,
     ) -> None:
-        """Training's `read` of rounded positions. A row's `noise` starts at its offset."""
+        """Training's `read` of rounded positions.
+
+        `noise` is a run of draws, which a row reads from its offset on, and their factor.
+        """
+        draws, level = noise
         for at in self.k.range(self.member.n_read[stage]):
             own = self.member.read[stage, at]
-            entries, drawn, into = self.entries.T[own], noise.part(self.k.whole(own)), x.T[at]
+            entries, drawn, into = self.entries.T[own], draws.part(self.k.whole(own)), x.T[at]
             for row in self.k.range(rows):
-                into[row] = table[entries[row]] + drawn[offsets[row]]
+                into[row] = table[entries[row]] + level * drawn[offsets[row]]
 
     def add_at_entries(self, stage: Value, rows: Value, source: Array, table: Array) -> None:
         """The transpose of `read_noisily`. Rows go in turn, since they often share an entry."""

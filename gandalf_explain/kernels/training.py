@@ -5,13 +5,13 @@ embedded inputs are left for autograd to carry further.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import torch
 
 from gandalf_explain.kernels.algebra import exp, product, sigmoid
 from gandalf_explain.kernels.builder import INT, Array, Lanes, Value, Variable
-from gandalf_explain.kernels.member import TILE, Design, Gradients, Linear, Member
+from gandalf_explain.kernels.member import TILE, Design, Gradients, Member
 from gandalf_explain.kernels.reading import Reader
 from gandalf_explain.kernels.runtime import Compiled, Kernel
 from gandalf_explain.kernels.tables import Tables
@@ -35,21 +35,21 @@ class _AdamW:
     """Updates `weights` and their running `average`, and leaves the gradient at zero."""
 
     def __init__(self, k: Kernel) -> None:
-        names = "weights", "gradient", "mean", "square", "average"
+        names = "weights", "gradient", "mean", "square", "average", "rates", "decays"
         self.k, self._state = k, [k.array(name, 2) for name in names]
-        self._rates, self._decays, self._factors = (
-            k.array(name, 1) for name in ("rates", "decays", "factors")
-        )
+        self._factors = k.array("factors", 1)
 
     def step(self, member: Value) -> None:
-        weights, gradient, mean, square, average = (each[member] for each in self._state)
+        weights, gradient, mean, square, average, rates, decays = (
+            each[member] for each in self._state
+        )
         share, size, epsilon, averaged = (self._factors[at] for at in range(4))
         for j in self.k.exact_lanes(self.k.size("weights", 1)):
             found, gradient[j] = gradient[j] + FLOOR, 0.0
             first = mean[j] = mean[j] + (found - mean[j]) * (1 - BETAS[0])
             second = square[j] = square[j] + (found * found - square[j]) * (1 - BETAS[1])
-            move = size * self._rates[j] * first / (second.sqrt() + epsilon)
-            new = weights[j] = weights[j] * (1.0 - share * self._decays[j]) - move
+            move = size * rates[j] * first / (second.sqrt() + epsilon)
+            new = weights[j] = weights[j] * (1.0 - share * decays[j]) - move
             average[j] += (new - average[j]) * averaged
 
 
@@ -76,6 +76,7 @@ class _Step:
     """`fits` gets each row's squared error, or the probability of its class.
 
     A row's noise and dropout are the runs of `noise` and `kept` that start at its `offsets`.
+    The loss is the sum of the stages' own, by their `stage_weights`. The last one's is above zero.
     """
 
     def __init__(self, k: Kernel, design: Design, task: Task) -> None:
@@ -84,7 +85,7 @@ class _Step:
         self.trace, self.cells = member.trace(keep=True), k.array("cells", 3)
         self.y = k.array("y", 2, k.real if task.regression else INT)
         self.row_weights, self.fits = k.array("row_weights", 2), k.array("fits", 2)
-        self.huber, self.offsets = k.array("huber", 1)[0], k.array("offsets", 1, INT)
+        self.stage_weights, self.offsets = k.array("stage_weights", 1), k.array("offsets", 1, INT)
         self.kept = k.array("kept", 1) if task.dropout else None
         self.by_cells = k.array("by_cells", 3) if task.embeds else None
         self.by_gains = k.array("by_gains", 3)
@@ -105,6 +106,7 @@ class _Step:
         self.tables = Tables(member) if design.curved else None
         if design.curved:
             self.noise, self.chances = k.array("noise", 2), k.array("chances", 1)
+            self.noise_levels = k.array("noise_levels", 1)
 
     def gradients(self, own: Value) -> None:
         k, count = self.k, self.k.size("cells", 1)
@@ -123,7 +125,8 @@ class _Step:
         def read(stage: Value, x: Array) -> None:
             if self.tables:
                 table, offsets = self.tables.values[stage], self.offsets.part(first)
-                reader.read_noisily(stage, rows, table, self.noise[stage], offsets, x)
+                noise = self.noise[stage], self.noise_levels[own]
+                reader.read_noisily(stage, rows, table, noise, offsets, x)
             else:
                 reader.read(stage, rows, None, x)
 
@@ -135,16 +138,10 @@ class _Step:
         dropout = kept if self.task.dropout else None
         chances = self.chances.part(first) if self.tables else None
         reader.locate(rows, self.cells[own].part(first).__getitem__, chances)
-        outputs = member.forward(trace, rows, read, dropout)
-        for row in k.range(rows):
-            self.fits[own, first + row] = self._loss(
-                outputs[row],
-                member.at_head[-1][row],
-                self.y[own, first + row],
-                self.row_weights[own, first + row],
-            )
+        member.run_stages(trace, rows, read, dropout)
         wide, last = member.wide, member.stages - 1
-        for stage in member.backward(Gradients(trace, wide), rows, dropout):
+        arrive = partial(self._predict, own, first, rows)
+        for stage in member.backward(Gradients(trace, wide), rows, dropout, arrive):
             signal, sums = member.at_stage, self.sum_state[stage]
             shape = member.n_read[stage] + 1, rows, 3 * wide
             product(k, self.sum_x[stage], trace.x[stage].T, signal, shape, add=first)
@@ -157,13 +154,38 @@ class _Step:
                 reader.add_at_entries(stage, rows, member.at_x, self.tables.gradient[stage])
             elif self.by_cells:
                 member.carry_to_x(stage, rows, 0, 2 * wide + member.width, add=last - stage)
-        self._ends(own, first, rows)
+        if not member.curved:
+            self._start(own, first, rows)
+
+    def _predict(self, own: Value, first: Value, rows: Value, stage: Value) -> None:
+        """If this stage's loss counts, add its gradient by the head and by the state."""
+        k, member, trace = self.k, self.member, self.trace
+        early, share = (member.stages - 1 - stage).at_most(1), self.stage_weights[stage]
+        with k.when(share > 0.0):
+            outputs = member.run_head(trace, rows, stage)
+            for row in k.range(rows):
+                y, weight = self.y[own, first + row], share * self.row_weights[own, first + row]
+                fit = self._loss(outputs[row], member.at_head[-1][row], y, weight)
+                with k.when(early < 1):
+                    self.fits[own, first + row] = fit
+            member.head_backward(Gradients(trace, member.wide), rows, add=early)
+            inputs = [trace.state[stage + 1], *trace.head_after]
+            for layer, x, signal, by_bias in zip(
+                member.head, inputs, member.at_head, self.by_bias, strict=False
+            ):
+                shape = layer.n_in, rows, layer.n_out
+                product(k, self.sums[layer.name], x.T, signal, shape, add=first + early)
+                for j in k.exact_lanes(layer.n_out):
+                    total = Variable(by_bias[own, j])
+                    for row in k.range(rows):
+                        total.value += signal[row, j]
+                    by_bias[own, j] = total.value
 
     def _loss(self, outputs: Array, gradient: Array, y: Value, weight: Value) -> Value:
         k, count = self.k, self.member.head[-1].n_out
         if self.task.regression:
             error: Value = outputs[0] - y
-            gradient[0] = 2.0 * weight * error.at_least(0.0 - self.huber).at_most(self.huber)
+            gradient[0] = 2.0 * weight * error
             return error * error
         fit = Variable(k.constant(0.0))
         with k.when(count < 2):
@@ -183,26 +205,11 @@ class _Step:
                 fit.value = is_true.where(probability, fit.value)
         return fit.value
 
-    def _ends(self, own: Value, first: Value, rows: Value) -> None:
-        """The gradients of the head, of the start state's map and of embedded inputs."""
-        k, member, trace = self.k, self.member, self.trace
-
-        def add(layer: Linear, x: Array, signal: Array) -> None:
-            shape = layer.n_in, rows, layer.n_out
-            product(k, self.sums[layer.name], x.T, signal, shape, add=first)
-
-        inputs = [trace.state[member.stages], *trace.head_after]
-        for layer, x, signal, by_bias in zip(
-            member.head, inputs, member.at_head, self.by_bias, strict=False
-        ):
-            add(layer, x, signal)
-            for j in k.exact_lanes(layer.n_out):
-                total = Variable(by_bias[own, j])
-                for row in k.range(rows):
-                    total.value += signal[row, j]
-                by_bias[own, j] = total.value
-        if not member.curved:
-            add(member.start, trace.x[0], member.at_state)
+    def _start(self, own: Value, first: Value, rows: Value) -> None:
+        """The gradients of the start state's map and of embedded inputs."""
+        k, member, start = self.k, self.member, self.member.start
+        shape = start.n_in, rows, start.n_out
+        product(k, self.sums[start.name], self.trace.x[0].T, member.at_state, shape, add=first)
         if self.by_cells:
             shape = rows, member.width, member.inputs
             product(k, member.at_x, member.at_state, member.start.backward, shape, add=1)

@@ -21,7 +21,7 @@ from gandalf_explain.evaluation.groups import correlated_groups
 from gandalf_explain.evaluation.ndcg import ndcg_pairs, ndcg_table
 from gandalf_explain.evaluation.rankings import aligned
 from gandalf_explain.evaluation.removal import fit_removal
-from gandalf_explain.evaluation.scores import score_models
+from gandalf_explain.evaluation.scores import score_models, score_stages
 from gandalf_explain.evaluation.segments import SegmentScorer
 from gandalf_explain.evaluation.uncertainty import importance_uncertainty
 from gandalf_explain.evaluation.verdict import judge_masks, judge_ranking
@@ -32,11 +32,12 @@ from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
 from gandalf_explain.explainers.shapley import Game, by_output, sample_game
 from gandalf_explain.explainers.stages import has_curves, stage_curves, stage_masks, stage_split
+from gandalf_explain.gandalf.predictor import gandalf_predictor
 from gandalf_explain.model import HasMasks, NamedModel, Predictor
 from gandalf_explain.pipeline.dataset import Dataset
 from gandalf_explain.pipeline.options import Effort
 from gandalf_explain.report.results import sample_curves, staged_columns
-from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
+from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Check, ColumnGroups, ColumnTests, Verdict
 from gandalf_explain.results.curves import StageCurves
 from gandalf_explain.results.effects import Effect, Interactions, RowExplanation
@@ -45,6 +46,7 @@ from gandalf_explain.results.labels import ranking_key
 from gandalf_explain.results.run import DEFAULT_MODELS, ModelSummary
 from gandalf_explain.results.scores import Scores
 from gandalf_explain.results.segments import Segments
+from gandalf_explain.results.stages import StageMasks, StageSplit
 
 _BACKGROUND_ROWS = 4_096
 _COMPARED_BACKGROUND, _COMPARED_SHARE = 16, 32
@@ -284,8 +286,7 @@ class Measurements:
     def judgement(
         self, found: Explanations, ablation: tuple[AblationCurves, ...]
     ) -> tuple[Scores, NdcgTable, Verdict]:
-        dataset, predictors = self.dataset, self._predictors
-        scores = score_models(predictors, dataset.train, dataset.test, dataset.test_groups)
+        dataset, scores = self.dataset, self._scores
         # Columns that a fitted model set aside are zero in every ranking: agreement for free.
         schema = dataset.codebook.schema
         used = [column.used for column in schema.columns]
@@ -329,8 +330,20 @@ class Measurements:
         )
 
     @cached_property
+    def _scores(self) -> Scores:
+        dataset = self.dataset
+        return score_models(self._predictors, dataset.train, dataset.test, dataset.test_groups)
+
+    @cached_property
     def masks(self) -> StageMasks | None:
-        return stage_masks(self.masked.predictor) if self.masked else None
+        """With the held-out scores after each stage, where stages predict."""
+        if self.masked is None:
+            return None
+        masks, model = stage_masks(self.masked.predictor), gandalf_predictor(self.masked.predictor)
+        if masks.entering is None:
+            return masks
+        staged = model.staged_raw(model.encode((test := self.dataset.test).values))
+        return replace(masks, scores=score_stages(staged, test, self._scores, self.masked.name))
 
     @cached_property
     def stage_splits(self) -> dict[str, StageSplit]:
@@ -347,10 +360,10 @@ class Measurements:
 
     def stage_curves(self, found: Explanations) -> StageCurves | None:
         """Those of the columns that the page's heatmap shows."""
-        if self.masked is None or not has_curves(self.masked.predictor):
+        if self.masked is None or found.masks is None or not has_curves(self.masked.predictor):
             return None
         own = next(model for model in found.models if model.mask)
-        columns = staged_columns(found.importance[own.mask], found.importance[own.ranking])
+        columns = staged_columns(found.masks, found.importance[own.ranking])
         return sample_curves(stage_curves(self.masked.predictor), columns)
 
     def behaviour(self, found: Explanations) -> Behaviour:

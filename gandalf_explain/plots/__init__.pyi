@@ -22,8 +22,8 @@ from .scores import residuals as residuals
 from .scores import roc_curves as roc_curves
 from .segments import segment_calibration as segment_calibration
 from .segments import segment_scores as segment_scores
+from .stage_readings import stage_curves as stage_curves
 from .stages import stage_comparison as stage_comparison
-from .stages import stage_curves as stage_curves
 from .stages import stage_heatmap as stage_heatmap
 from .stages import stage_split_heatmap as stage_split_heatmap
 from .training import training_curve as training_curve

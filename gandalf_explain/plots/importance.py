@@ -37,7 +37,7 @@ from gandalf_explain.plots.style import (
     themed,
 )
 from gandalf_explain.plots.text import left_out, percent, short_names, shorten, wrap
-from gandalf_explain.results.attributions import Attributions, StageMasks
+from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import ColumnGroups, ColumnTests
 from gandalf_explain.results.faithfulness import ImportanceUncertainty
 from gandalf_explain.results.labels import (
@@ -48,6 +48,7 @@ from gandalf_explain.results.labels import (
     model_of,
     ranking_label,
 )
+from gandalf_explain.results.stages import StageMasks
 
 _USUAL = ("shapley", "mask", "xgboost_shapley", "xgboost_gain")
 _WITHOUT_SHAPLEY = ("gradient_shap", "mask", "xgboost_shap", "xgboost_gain")

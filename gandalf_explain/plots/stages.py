@@ -1,11 +1,12 @@
-"""One member's stages: what their masks select, what they read, and what they really use."""
+"""A model's stages: what their masks select, and what they really use."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import Colormap
@@ -14,16 +15,11 @@ from matplotlib.patches import Rectangle
 
 from gandalf_explain.core.errors import InputError, unknown_name
 from gandalf_explain.plots.axes import (
-    MISSING_AT,
     SLANTED,
     area_key,
     colour_bar,
     largest,
-    line_key,
-    mark_missing,
-    number_axis,
     share_axis,
-    value_axis,
 )
 from gandalf_explain.plots.sheet import Keys, Panels, Sheet
 from gandalf_explain.plots.style import (
@@ -32,20 +28,17 @@ from gandalf_explain.plots.style import (
     INK,
     PURPLES,
     RED,
-    SERIES_PENS,
-    Pen,
     scaled,
     themed,
 )
-from gandalf_explain.plots.text import left_out, percent, short_names, shorten, width_of
-from gandalf_explain.results.attributions import StageMasks, StageSplit
-from gandalf_explain.results.curves import StageCurve, StageCurves
-from gandalf_explain.results.labels import method_label
+from gandalf_explain.plots.text import left_out, number, percent, short_names, shorten, width_of
+from gandalf_explain.results.labels import capitalised, method_label, metric_label
+from gandalf_explain.results.stages import Entering, StageMasks, StageSplit, entry_order, of_member
 
 _MAX_ROW_LABELS = 16
 _MAX_TOTALS_WRITTEN = 24
-_MAX_LEVELS = 8
 _GAP = 0.25
+_GAIN, _BESIDE_WIDTH = "Of gain", 0.17
 _READING = "Blank is exactly zero. Totals add up to 100 over all columns."
 
 
@@ -101,35 +94,46 @@ def stage_heatmap(
     masks: StageMasks,
     ax: Axes | None = None,
     *,
-    member: int = 1,
+    member: int | None = None,
     informative: Iterable[str] = (),
     top: int = 20,
+    scores: Mapping[str, Iterable[float]] | None = None,
 ) -> Axes:
-    """One member's mask at each stage, above their total.
+    """The mask of each stage, above their total, with the columns in the order of their entry.
 
-    Stages are never averaged over members: they are unrelated.
+    A report's masks also bring the held-out score after each stage.
 
     Parameters
     ----------
     masks : StageMasks
     ax : Axes, optional
-    member : int
-        Counts from 1.
+    member : int, optional
+        Draw this member alone, counting from 1. The paper's model has no mean, since its members'
+        stages are unrelated, and shows member 1.
     informative : iterable of str
         Columns to outline.
     top : int
-        Up to so many columns stand in the table's order; of more, the largest are drawn.
+        The most columns to draw. Of more, the largest are drawn, and the first to enter.
+    scores : dict, optional
+        Numbers to write beside the stages, under their headings, such as the held-out scores of
+        `staged_predict`.
 
     Returns
     -------
     Axes
     """
-    heat = _mask_heat(masks, member)
-    columns = _choose(masks.columns, heat.total, informative, top)
-    sheet = Sheet(ax, heat.height + columns.label_height)
-    _draw(sheet.ax, heat, columns)
-    title = "What each stage's mask selects" + _which(member, len(masks))
-    sheet.finish(title, _READING, columns.note, keys=columns.keys)
+    member = shown_member(member, masks.entering, len(masks))
+    heat, beside, note = _mask_heat(masks, member), _beside(masks, member, scores), ""
+    if _GAIN in beside and scores is None:
+        note = "Scores are held-out. The gain is the whole model's lead over a simple guess."
+    columns = _choose(masks.columns, heat.total, informative, top, masks.entering)
+    sheet = Sheet(ax, heat.height + columns.label_height + 0.27 * bool(beside))
+    _draw(sheet.ax, heat, columns, beside=beside)
+    _mark_entries(sheet.ax, masks, columns)
+    title = "What each stage's mask selects" + member_label(member, len(masks))
+    steps = "Columns enter at the black steps." if masks.entering else ""
+    steps += " Brackets give a stage's share of the masks." * (masks.shares is not None)
+    sheet.finish(title, steps.strip(), _READING, note, columns.note, keys=columns.keys)
     return sheet.ax
 
 
@@ -138,35 +142,37 @@ def stage_split_heatmap(
     split: StageSplit,
     ax: Axes | None = None,
     *,
-    member: int = 1,
+    member: int | None = None,
     by: Literal["path", "stage"] = "path",
     informative: Iterable[str] = (),
     top: int = 20,
 ) -> Axes:
-    """Where one member's attribution enters it.
+    """Where the attribution enters the network.
 
     Parameters
     ----------
     split : StageSplit
     ax : Axes, optional
-    member : int
-        Counts from 1.
+    member : int, optional
+        Draw this member alone, counting from 1. The paper's model has no mean, since its members'
+        stages are unrelated, and shows member 1.
     by : {"path", "stage"}
         A row for each path of a stage, or one a stage.
     informative : iterable of str
         Columns to outline.
     top : int
-        Up to so many columns stand in the table's order; of more, the largest are drawn.
+        The most columns to draw. Of more, the largest are drawn, and the first to enter.
 
     Returns
     -------
     Axes
     """
+    member = shown_member(member, split.entering, len(split.by_entry))
     heat = _split_heat(split, member, by)
-    columns = _choose(split.columns, heat.total, informative, top)
+    columns = _choose(split.columns, heat.total, informative, top, split.entering)
     sheet = Sheet(ax, heat.height + columns.label_height)
     _draw(sheet.ax, heat, columns)
-    title = "What each stage really uses" + _which(member, len(split.by_entry))
+    title = "What each stage really uses" + member_label(member, len(split.by_entry))
     sheet.finish(title, _masked_note(split), _READING, columns.note, keys=columns.keys)
     return sheet.ax
 
@@ -177,7 +183,7 @@ def stage_comparison(
     split: StageSplit,
     ax: Panels = None,
     *,
-    member: int = 1,
+    member: int | None = None,
     informative: Iterable[str] = (),
     top: int = 20,
 ) -> Figure:
@@ -195,129 +201,60 @@ def stage_comparison(
     """
     if masks.columns != split.columns:
         raise InputError("The masks and the split name different columns. Use one model for both.")
+    member = shown_member(member, masks.entering, len(masks))
     heats = [_mask_heat(masks, member), _split_heat(split, member, "path")]
     leading = np.maximum(*(_shares(heat.total, heat.total.max()) for heat in heats))
-    columns = _choose(masks.columns, leading, informative, top)
+    columns = _choose(masks.columns, leading, informative, top, masks.entering)
     heights = [heat.height for heat in heats]
     sheet = Sheet(ax, sum(heights) + columns.label_height + 0.6, 2, 1, height_ratios=heights)
     titles = ("What the masks select", "What the stages really use")
     for panel, heat, title in zip(sheet.axes, heats, titles, strict=True):
         _draw(panel, heat, columns, named=heat is heats[-1])
         panel.set_title(title, loc="left")
-    title = "Masks against real use, stage by stage" + _which(member, len(masks))
+    title = "Masks against real use, stage by stage" + member_label(member, len(masks))
     wiring = "Only the gates see the masks." if masks.masking == "gates" else ""
     sheet.finish(title, wiring, _masked_note(split), _READING, columns.note, keys=columns.keys)
     return sheet.figure
 
 
-@themed
-def stage_curves(
-    curves: StageCurves,
-    ax: Panels = None,
-    *,
-    member: int = 1,
-    columns: Iterable[str] | None = None,
-    top: int = 6,
-) -> Figure:
-    """What one member's stages read from each column: a panel a column, a line a stage.
-
-    Parameters
-    ----------
-    curves : StageCurves
-        From `ge.stage_curves`.
-    ax : Axes or a sequence of Axes, optional
-    member : int
-        Counted from 1. The stages of different members are unrelated.
-    columns : iterable of str, optional
-        The columns to draw; by default those with the largest masks.
-    top : int
-        The most panels to draw when `columns` is not given.
-
-    Returns
-    -------
-    Figure
-    """
-    at = _member_position(member, len(curves.shares))
-    shares, names = curves.shares[at], [curve.column for curve in curves.curves]
-    shown = [n for n in largest(shares.sum(axis=0), top) if shares[:, n].any()]
-    note = left_out(len(shown), len(names), "inputs with the largest masks")
-    if columns is not None:
-        wanted = [columns] if isinstance(columns, str) else list(columns)
-        if unknown := [name for name in wanted or [""] if name not in names]:
-            raise unknown_name("column", unknown[0], names)
-        shown, note = [n for name in wanted for n in np.flatnonzero(np.equal(names, name))], ""
-    by_stage = shares.sum(axis=1)
-    pens = dict(zip(sorted(largest(by_stage, len(SERIES_PENS))), SERIES_PENS, strict=False))
-    per_row = 2 if len(shown) == 4 else 3
-    sheet = Sheet(ax, 2.0 * math.ceil(len(shown) / per_row) + 0.2, len(shown), per_row, sharey=True)
-    for place, (panel, n) in enumerate(zip(sheet.axes, shown, strict=True)):
-        reading = {stage: pen for stage, pen in pens.items() if shares[stage, n]}
-        _draw_curve(panel, curves.curves[n], at, reading)
-        panel.set_title(f"{shorten(names[n], 20)} ({percent(shares[:, n].sum())})")
-        number_axis(panel.yaxis, "" if place % per_row else "What the stage sees", ticks=4)
-    sheet.finish(
-        "What each stage reads from each column" + _which(member, len(curves.shares)),
-        "These are the stages' inputs, not effects on the prediction. A curve's sign is arbitrary, "
-        "so each is turned to agree with its panel's largest. Brackets give shares of the masks.",
-        note,
-        left_out(len(pens), len(by_stage), "largest stages"),
-        keys={
-            f"Stage {stage + 1} ({by_stage[stage]:.0%})": line_key(pen, marker="none")
-            for stage, pen in pens.items()
-        },
-    )
-    return sheet.figure
-
-
-def _draw_curve(ax: Axes, curve: StageCurve, member: int, pens: dict[int, Pen]) -> None:
-    values, points = curve.values[member], curve.points
-    leading = values[np.abs(values).mean(axis=1).argmax()]
-    signs = np.where(values @ leading < 0, -1, 1)
-    # A line between levels, or the two values of a 0/1 column, would suggest values in between.
-    apart = curve.kind == "categorical" or len(points) <= 2
-    if curve.kind == "categorical":
-        levels = np.sort(largest(np.abs(values).sum(axis=0), _MAX_LEVELS))
-        values, points = values[:, levels], np.arange(len(levels))
-        labels = short_names([curve.levels[level] for level in levels], 14)
-        ax.set_xticks(points, labels, parse_math=False, size=scaled(8), **SLANTED)
-        some = f"{len(levels)} of {len(curve.levels):,} levels" * (len(levels) < len(curve.levels))
-        ax.set_xlabel(", ".join(filter(None, (shorten(curve.part, 20), some))))
-    elif curve.kind == "date":
-        points = np.round(points * 86_400).astype("int64").astype("datetime64[s]")
-    for stage, pen in pens.items():
-        look = pen.line(linestyle="none") if apart else pen.line(marker="none", linewidth=1.1)
-        ax.plot(points, signs[stage] * values[stage], **look)
-        if curve.missing is not None:
-            strip = pen.line(transform=ax.get_yaxis_transform(), clip_on=False)
-            ax.plot([MISSING_AT], [signs[stage] * curve.missing[member, stage]], **strip)
-    if not pens:
-        ax.text(0.5, 0.5, "Unused", transform=ax.transAxes, ha="center", va="center")
-    elif curve.missing is not None:
-        mark_missing(ax)
-    if curve.kind != "categorical":
-        value_axis(ax, curve.part, points, ticks=4)
-    if apart:
-        ax.margins(x=0.15)
-
-
-def _mask_heat(masks: StageMasks, member: int) -> _Heat:
-    at = _member_position(member, len(masks))
-    rows = [f"Stage {stage + 1}" for stage in range(masks.shape[1])]
+def _mask_heat(masks: StageMasks, member: int | None) -> _Heat:
+    cells = of_member(masks.weighted, member)
+    rows = [f"Stage {stage + 1}" for stage in range(len(cells))]
     if masks.shares is None:
-        return _Heat(masks[at], rows, masks.totals[at], GREENS)
-    rows = [f"{row} ({share:.0%})" for row, share in zip(rows, masks.shares[at], strict=True)]
-    return _Heat(masks[at] * masks.shares[at][:, None], rows, masks.totals[at], GREENS)
+        return _Heat(of_member(masks.values, member), rows, cells.sum(axis=0), GREENS)
+    rows = [f"{row} ({share:.0%})" for row, share in zip(rows, cells.sum(axis=1), strict=True)]
+    return _Heat(cells, rows, cells.sum(axis=0), GREENS)
 
 
-def _split_heat(split: StageSplit, member: int, by: str) -> _Heat:
-    at = _member_position(member, len(split.by_entry))
+def _beside(
+    masks: StageMasks, member: int | None, given: Mapping[str, Iterable[float]] | None
+) -> dict[str, list[str]]:
+    """The texts beside the stages, by heading. A report's scores are not any one member's."""
+    if given is not None:
+        texts = {str(name): list(map(number, values)) for name, values in given.items()}
+        if wrong := [name for name, own in texts.items() if len(own) != masks.shape[1]]:
+            raise InputError(
+                f"The scores {wrong[0]!r} are {len(texts[wrong[0]])} numbers. "
+                f"Give {masks.shape[1]}, one for each stage."
+            )
+        return texts
+    if masks.scores is None or member is not None:
+        return {}
+    gains = masks.scores["gain"]
+    # Class weights can leave no gain in log loss to a model that orders the rows well.
+    metric = "r2" if "r2" in masks.scores else "log_loss" if gains.notna().all() else "roc_auc"
+    texts = {capitalised(metric_label(metric)): [f"{v:z.3f}" for v in masks.scores[metric]]}
+    return texts | ({_GAIN: [f"{gain:z.0%}" for gain in gains]} if gains.notna().all() else {})
+
+
+def _split_heat(split: StageSplit, member: int | None, by: str) -> _Heat:
     if by == "stage":
-        cells, breaks = split.by_stage[at], [1]
+        cells, breaks = of_member(split.by_stage, member), [1]
         rows = ["Start", *(f"Stage {stage}" for stage in range(1, len(cells)))]
     elif by == "path":
         paths = list(dict.fromkeys(split.paths))
         order = np.argsort([paths.index(path) for path in split.paths], kind="stable")
-        cells = split.by_entry[at][order]
+        cells = of_member(split.by_entry, member)[order]
         rows = [f"{split.paths[e].capitalize()} {split.stages[e] or ''}".strip() for e in order]
         breaks = np.cumsum([split.paths.count(path) for path in paths[:-1]]).tolist()
     else:
@@ -330,14 +267,15 @@ def _shares(parts: np.ndarray, whole: float) -> np.ndarray:
     return parts / (whole or 1)
 
 
-def _member_position(member: int, members: int) -> int:
-    if not 1 <= member <= members:
-        raise InputError(f"There is no member {member}. Choose from 1 to {members}.")
-    return member - 1
+def shown_member(member: int | None, entering: Entering | None, members: int) -> int | None:
+    """None stands for the mean, which only nested stages have."""
+    if member is None:
+        return None if entering else 1
+    return None if entering and member == members == 1 else member
 
 
-def _which(member: int, members: int) -> str:
-    return f" (member {member} of {members})" if members > 1 else ""
+def member_label(member: int | None, members: int) -> str:
+    return f" (member {member} of {members})" if member and members > 1 else ""
 
 
 def _masked_note(split: StageSplit) -> str:
@@ -350,24 +288,40 @@ def _masked_note(split: StageSplit) -> str:
 
 
 def _choose(
-    names: tuple[str, ...], scores: np.ndarray, informative: Iterable[str], top: int
+    names: tuple[str, ...],
+    scores: np.ndarray,
+    informative: Iterable[str],
+    top: int,
+    entering: Entering | None,
 ) -> _Columns:
     known = [informative] if isinstance(informative, str) else list(informative)
     if unknown := [name for name in known if name not in names]:
         raise unknown_name("column", unknown[0], names)
     outlined = np.array([name in known for name in names])
     positions, note = np.arange(len(names)), ""
+    ranks = pd.Index(entry_order(entering, names)).get_indexer(pd.Index(names))
     if len(names) > top:
+        # The first columns to enter tell the story, however small their masks are.
+        scores = np.where(ranks < top // 3, np.inf, scores) if entering else scores
         # An informative column that the masks miss is the one that a reader must see.
         kept = np.union1d(largest(scores, top), np.flatnonzero(outlined)[:top])
         positions = kept[largest(scores[kept], len(kept))]
         which = "largest or informative columns" if len(kept) > top else "largest columns"
-        note = left_out(len(kept), len(names), which)
+        note = left_out(len(kept), len(names), "first or " * bool(entering) + which)
+    if entering:
+        positions = positions[ranks[positions].argsort()]
     labels = short_names(names)
     return _Columns(positions, [labels[at] for at in positions], outlined[positions], note)
 
 
-def _draw(ax: Axes, heat: _Heat, columns: _Columns, *, named: bool = True) -> None:
+def _draw(
+    ax: Axes,
+    heat: _Heat,
+    columns: _Columns,
+    *,
+    named: bool = True,
+    beside: Mapping[str, list[str]] | None = None,
+) -> None:
     cells, total = heat.cells[:, columns.positions], heat.total[columns.positions]
     count = len(heat.rows)
     band = (count + _GAP * heat.total_rows, count + (1 + _GAP) * heat.total_rows)
@@ -380,8 +334,31 @@ def _draw(ax: Axes, heat: _Heat, columns: _Columns, *, named: bool = True) -> No
     _outline(ax, columns.outlined, band[1])
     _name_stages(ax, heat, sum(band) / 2)
     _name_columns(ax, columns, named)
-    ax.set(xlim=(0, len(total)), ylim=(band[1], 0), frame_on=False)
+    right = _write_beside(ax, beside or {}, heat, len(total))
+    ax.set(xlim=(0, right), ylim=(band[1], -heat.total_rows if beside else 0), frame_on=False)
     share_axis(colour_bar(ax, mesh, ""), "Share", ticks=4)
+
+
+def _write_beside(ax: Axes, beside: Mapping[str, list[str]], heat: _Heat, left: int) -> float:
+    """Write each heading's texts right of the cells, and return where they end."""
+    width, step = _BESIDE_WIDTH * left, math.ceil(len(heat.rows) / _MAX_ROW_LABELS)
+    look: dict[str, Any] = {"ha": "center", "va": "center", "size": scaled(8), "in_layout": False}
+    for at, (heading, texts) in enumerate(beside.items()):
+        x = left + (at + 0.55) * width
+        ax.text(x, -heat.total_rows / 2, shorten(heading, 9), parse_math=False, **look)
+        for row in range(0, len(texts), step):
+            ax.text(x, row + 0.5, texts[row], **look)
+    return left + width * len(beside)
+
+
+def _mark_entries(ax: Axes, masks: StageMasks, columns: _Columns) -> None:
+    """A staircase between the columns that each stage may read and those still to enter."""
+    if masks.entering is None:
+        return
+    shown = {masks.columns[at] for at in columns.positions}
+    reach = np.cumsum([len(shown.intersection(names)) for names in masks.entering])
+    x, y = np.r_[0, reach.repeat(2)], np.arange(len(reach) + 1).repeat(2)[:-1]
+    ax.plot(x, y, color=INK, linewidth=1.1, marker="none", linestyle="-", clip_on=False)
 
 
 def _mesh(ax: Axes, cells: np.ndarray, edges: np.ndarray, colours: Colormap) -> QuadMesh:

@@ -16,6 +16,8 @@ from gandalf_explain.report import folder
 from gandalf_explain.report.results import Results
 from gandalf_explain.report.sections.answer import belief, reliance
 from gandalf_explain.report.sections.segments import segment_findings
+from gandalf_explain.report.sections.stage_story import stage_story
+from gandalf_explain.report.words import decimals, joined, percent
 from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Verdict
 from gandalf_explain.results.labels import metric_label, model_label, ranking_label
@@ -85,6 +87,16 @@ class Report:
         Gaps, rankings and stand-ins are in `results.segments`.
         """
         return self.results.segment_table()
+
+    @property
+    def stages(self) -> pd.DataFrame:
+        """A row for each of GANDALF's stages: the `columns` that enter, and the scores after it.
+
+        The scores are held-out ones. `gain` is the share of the whole model's lead over the naive
+        one, in log loss or R². The table is empty under `masking="gates"` and without GANDALF.
+        """
+        masks = self.results.masks
+        return pd.DataFrame(columns=["columns"]) if masks is None else masks.stages()
 
     @property
     def verdict(self) -> Verdict:
@@ -169,8 +181,8 @@ def _storable(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def closing_summary(results: Results) -> str:
-    blocks = [_scores(results), _top_columns(results), _segments(results), _warnings(results)]
-    blocks += [_belief(results), _verdict(results)]
+    blocks = [_scores(results), _top_columns(results), _stages(results), _segments(results)]
+    blocks += [_warnings(results), _belief(results), _verdict(results)]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
@@ -227,6 +239,19 @@ def _top_columns(results: Results) -> list[str]:
         f"  {rank}. {name:<{width}} {share:6.1%}  {directions.get(name, '')}".rstrip()
         for rank, (name, share) in enumerate(top.items(), start=1)
     ]
+
+
+def _stages(results: Results) -> list[str]:
+    if results.masks is None or results.masks.scores is None:
+        return []
+    table, metric = results.masks.stages(), results.scores.decision_metric
+    run = ", in the first run" if results.repeats else ""
+    lines = [f"GANDALF's held-out score after each stage{run}"]
+    lines.append(f"  Stage{metric_label(metric):>10}{'of gain':>9}  Columns that enter")
+    for stage, row in table.iterrows():
+        scores = f"{decimals(row[metric], 4):>10}{percent(row['gain']):>9}"
+        lines.append(f"  {stage:<5}{scores}  {joined(row['columns'], 3) or 'none'}")
+    return [*lines, *_wrapped(f"  {stage_story(results)}")]
 
 
 def _segments(results: Results) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
+from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Check, ColumnGroups, ColumnTests, Verdict
 from gandalf_explain.results.curves import StageCurve, StageCurves
 from gandalf_explain.results.effects import Effect, Interactions, RowExplanation
@@ -27,6 +27,7 @@ from gandalf_explain.results.run import (
 )
 from gandalf_explain.results.scores import Scores
 from gandalf_explain.results.segments import LONG_COLUMNS, Segments
+from gandalf_explain.results.stages import StageMasks, StageSplit, entry_order
 
 SAMPLED_COLUMNS = 12
 SAMPLED_CLASSES = 10
@@ -102,17 +103,24 @@ def spaced(available: int, most: int) -> np.ndarray:
     return np.linspace(0, available - 1, min(available, most)).round().astype(int)
 
 
-def staged_columns(masks: pd.Series, used: pd.Series) -> list[str]:
-    """The columns with the largest masks. Those that the model uses most are among the first."""
-    order = masks.sort_values(ascending=False, kind="stable").index
-    first = list(dict.fromkeys([*used.nlargest(TOP).index, *order]))[:STAGED_FIRST]
-    return sorted(order, key=lambda name: name not in first)[:STAGED_COLUMNS]
+def staged_columns(masks: StageMasks, used: pd.Series) -> list[str]:
+    """The columns of the page's heatmap: those with the largest masks, and the most used.
+
+    Nested stages add their first columns, and all then stand in the order in which they enter.
+    """
+    order = masks.importance().sort_values(ascending=False, kind="stable").index
+    leading = list(dict.fromkeys([*used.nlargest(TOP).index, *order]))[:STAGED_FIRST]
+    if masks.entering is None:
+        return sorted(order, key=lambda name: name not in leading)[:STAGED_COLUMNS]
+    entered = entry_order(masks.entering, masks.columns)
+    kept = list(dict.fromkeys([*entered[:STAGED_FIRST], *leading, *order]))[:STAGED_COLUMNS]
+    return [name for name in entered if name in kept]
 
 
 def sample_curves(found: StageCurves, columns: list[str]) -> StageCurves:
     """Some columns' curves, at few enough points to keep."""
-    kept = [at for at, curve in enumerate(found.curves) if curve.column in columns]
-    return StageCurves(tuple(_thinned(found.curves[at]) for at in kept), found.shares[..., kept])
+    kept = found.of_columns(columns)
+    return replace(kept, curves=tuple(map(_thinned, kept.curves)))
 
 
 def _thinned(curve: StageCurve) -> StageCurve:

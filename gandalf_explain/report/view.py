@@ -25,6 +25,7 @@ MAX_LISTED = 2_000
 MAX_CLASSES = 30
 MAX_MEMBERS = 16
 PROBABILITY, RAW = "probability", "raw"
+MEAN = "mean"
 
 _MIN_EFFECTS, _MIN_LISTED = 6, 60
 # Variants of one part, which bound the time to draw and the page's size.
@@ -120,6 +121,7 @@ class Choices:
         known = dict.fromkeys(column.name for column in results.data.columns)
         names = dict.fromkeys([*results.ranked().index, *known])
         members = min(len(results.masks), MAX_MEMBERS) if results.masks else 1
+        mean = {MEAN: "Mean"} if members > 1 and results.masks and results.masks.entering else {}
         rows = [
             (r.name or f"Row {r.row}") if r.reason == "named" else r.title
             for r in results.row_explanations
@@ -129,7 +131,7 @@ class Choices:
             "class": {"": "All classes", **classes},
             "units": units,
             "column": {name: name for name in list(names)[: max(_MIN_LISTED, int(listed))]},
-            "member": {str(at): str(at) for at in range(1, members + 1)},
+            "member": mean | {str(at): str(at) for at in range(1, members + 1)},
             "row": {str(at): label for at, label in enumerate(rows or [""], start=1)},
         }
 
@@ -155,21 +157,21 @@ class Choices:
             made["class"] or None,
             made["units"] == PROBABILITY,
             made["column"],
-            int(made["member"]),
+            None if made["member"] == MEAN else int(made["member"]),
             int(made["row"]),
         )
 
 
 @dataclass(frozen=True)
 class View:
-    """One set of choices. `class_name` is None for all classes; members and rows count from 1."""
+    """One set of choices. None stands for all classes or members. Members and rows count from 1."""
 
     choices: Choices
     model: str
     class_name: str | None
     in_probability: bool
     column: str
-    member: int
+    member: int | None
     row: int
 
     @property

@@ -119,7 +119,7 @@ def tune_rows(
     _check_estimator(estimator)
     if not len(validation):
         raise InputError("Tuning needs validation rows, and there are none. Give a larger table.")
-    spaces = {"gandalf": gandalf_space(estimator, fixed, default_bins(codebook, train.values))}
+    spaces = {"gandalf": gandalf_space(estimator, fixed, default_bins(codebook, train))}
     if baseline:
         spaces["xgboost"] = xgboost_space()
     problem = Objective(clone(estimator), codebook, target, train, validation, seed)

@@ -135,6 +135,9 @@ class Objective:
             # These have no effect, and stand as they do in the journals of release 0.1.0.
             del parameters["n_bins"]
             parameters["mask_noise"] = 3.0
+        else:
+            # Trials of the network without nested stages scored another model.
+            parameters["stages"] = "nested"
         # The codebook, the target and the rows hold what the parameters on the data decided.
         settings = {
             k: v for k, v in parameters.items() if k not in (*_WITHOUT_EFFECT, *DATA_PARAMETERS)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gandalf_explain.evaluation.uncertainty import importance_uncertainty, member_agreement
-from gandalf_explain.results.attributions import StageMasks
+from gandalf_explain.results.stages import StageMasks
 from tests.formulas import attributions
 
 COLUMNS = tuple("abcdefgh")

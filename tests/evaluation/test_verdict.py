@@ -8,7 +8,7 @@ from gandalf_explain.evaluation.ndcg import ndcg_table
 from gandalf_explain.evaluation.removal import fit_removal
 from gandalf_explain.evaluation.scores import score_models
 from gandalf_explain.evaluation.verdict import judge_masks
-from gandalf_explain.results.attributions import StageMasks
+from gandalf_explain.results.stages import StageMasks
 from tests.formulas import CHURN, PRICE, Formula, encoded, halves, normal_table
 
 

@@ -5,7 +5,7 @@ from itertools import combinations, cycle
 import numpy as np
 import pandas as pd
 
-from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
+from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import ColumnGroup, ColumnGroups, ColumnTests
 from gandalf_explain.results.curves import StageCurve, StageCurves
 from gandalf_explain.results.drift import Drift
@@ -28,6 +28,7 @@ from gandalf_explain.results.refits import Repeats, Selection
 from gandalf_explain.results.run import TrainingHistory, Trial, TuningResult
 from gandalf_explain.results.scores import ClassDiagnostics, ResidualDiagnostics, Scores
 from gandalf_explain.results.segments import RATES, Segments
+from gandalf_explain.results.stages import StageMasks, StageSplit
 
 PLAIN = ("age", "plan", "income", "joined", "height")
 TYPED = ("a<x", "cost_$_per_$", "weight[kg]", "_id2", "年齢", "<script>", "$\\frac$")

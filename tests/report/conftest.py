@@ -22,7 +22,7 @@ from gandalf_explain.evaluation.waterfalls import explain_rows
 from gandalf_explain.explainers.effects import column_effects
 from gandalf_explain.explainers.interactions import find_interactions
 from gandalf_explain.report.results import Results, sample_attributions, summarise_attributions
-from gandalf_explain.results.attributions import Attributions, StageMasks, StageSplit
+from gandalf_explain.results.attributions import Attributions
 from gandalf_explain.results.checks import Check, ColumnGroup, ColumnGroups, ColumnTests
 from gandalf_explain.results.curves import StageCurve, StageCurves
 from gandalf_explain.results.effects import RowExplanation, Waterfall
@@ -35,6 +35,7 @@ from gandalf_explain.results.run import (
     TuningResult,
     summarise_columns,
 )
+from gandalf_explain.results.stages import StageMasks, StageSplit
 
 WEIGHTS = (4.0, -2.0, 1.0, 0.5, 0.25, 0.1, 0.05)
 SECRET = 0.123456789

@@ -1,6 +1,7 @@
 """GANDALF's stages: their masks, the curves behind them, and what the stages really use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,12 +17,13 @@ from gandalf_explain.report.results import STAGED_FIRST, Results, staged_columns
 from gandalf_explain.report.sections.answer import masks_sentence
 from gandalf_explain.report.sections.columns import standings_grid
 from gandalf_explain.report.sections.section import Plots, Section, Table, stacked
+from gandalf_explain.report.sections.stage_story import stage_story
 from gandalf_explain.report.view import View, link
-from gandalf_explain.report.words import named, percent, quoted
-from gandalf_explain.results.attributions import StageMasks, StageSplit
+from gandalf_explain.report.words import named, percent, quoted, score
 from gandalf_explain.results.curves import StageCurve
 from gandalf_explain.results.effects import EMPTY
-from gandalf_explain.results.labels import method_label
+from gandalf_explain.results.labels import method_label, metric_label
+from gandalf_explain.results.stages import StageMasks, StageSplit, of_member
 
 _DRAWN_MEMBERS = 8
 _TOP = 5
@@ -32,25 +34,44 @@ _PERCENT = Unit(lambda share: percent(share, 1).rstrip("%") if share else "0", 1
 
 def shown_columns(results: Results) -> list[str]:
     assert results.masked is not None
-    return staged_columns(*map(results.ranked, (results.masked.mask, results.masked.ranking)))
-
-
-def _parts(masks: StageMasks, member: int) -> np.ndarray:
-    """A member's masks as shares of their whole: stages × columns."""
-    shares = 1 / masks.shape[1] if masks.shares is None else masks.shares[member - 1][:, None]
-    return masks[member - 1] * shares
+    assert results.masks is not None
+    return staged_columns(results.masks, results.ranked(results.masked.ranking))
 
 
 def _whose(view: View) -> str:
     masks = view.results.masks
-    return f" of member {view.member}" if masks is not None and len(masks) > 1 else ""
+    return f" of member {view.member}" if view.member and masks and len(masks) > 1 else ""
 
 
 def heatmap(view: View) -> Figure:
     masks, curves = view.results.masks, view.results.stage_curves
     assert masks is not None
-    parts = _parts(masks, view.member)
+    parts = of_member(masks.weighted, view.member)
     stages = [f"Stage {stage + 1}" for stage in range(len(parts))]
+    grid = _stage_grid(view, masks.columns, parts, stages, "mask", linked=curves is not None)
+    finding = _largest(masks, parts)
+    reading = (
+        "A cell is the percentage of all the masks that one stage gives to one column, so the "
+        "cells add up to 100. At 0, the stage's mask shuts the column out."
+    )
+    if masks.entering:
+        reading += " A blank cell is a column that has not entered yet."
+    if masks.scores is not None and not _whose(view):
+        finding, grid = stage_story(view.results), _with_scores(grid, view.results, masks.scores)
+        reading += (
+            " The scores are those of each stage's own prediction, on held-out rows. The gain is "
+            "the whole model's lead over a simple guess, in "
+            + ("log loss, of which less is better." if view.results.scores.classes else "R².")
+        )
+    if curves is not None:
+        reading += " Choose a cell to see the curve that it stands for."
+    if masks.shares is None:
+        reading += " In this model every stage has the same share."
+    title = f"What each stage{_whose(view)} looks at, in %"
+    return Figure("stage_masks", title, finding, reading, grid)
+
+
+def _largest(masks: StageMasks, parts: np.ndarray) -> str:
     totals, by_stage = parts.sum(axis=0), parts.sum(axis=1)
     finding = (
         f"{quoted(masks.columns[int(totals.argmax())])} gets the most, "
@@ -62,21 +83,23 @@ def heatmap(view: View) -> Figure:
         finding += (
             f", and {counted(idle, 'stage')} stay{'s' * (idle == 1)} nearly idle." if idle else "."
         )
-    reading = (
-        "A cell is the percentage of all the masks that one stage gives to one column, so the "
-        "cells add up to 100. At 0, the stage's mask shuts the column out."
-    )
-    if curves is not None:
-        reading += " Choose a cell to see the curve that it stands for."
-    if masks.shares is None:
-        reading += " In this model every stage has the same share."
-    return Figure(
-        "stage_masks",
-        f"What each stage{_whose(view)} looks at, in %",
-        finding,
-        reading,
-        _stage_grid(view, masks.columns, parts, stages, "mask", linked=curves is not None),
-    )
+    return finding
+
+
+def _with_scores(grid: Grid, results: Results, scores: pd.DataFrame) -> Grid:
+    """Below each stage, the held-out scores after it."""
+    shown: dict[str, tuple[pd.Series, Callable[[float], str]]] = {
+        f"Held-out {metric_label(name)}": (scores[name], partial(score, name))
+        for name in ("roc_auc", results.scores.decision_metric)
+        if name in scores
+    }
+    if scores["gain"].notna().all():
+        shown["Share of the gain"] = scores["gain"], percent
+    foot = [
+        [Cell(label, look="score"), *(Cell(write(v), look="score") for v in values), Cell()]
+        for label, (values, write) in shown.items()
+    ]
+    return replace(grid, foot=[*grid.foot, *foot])
 
 
 def _stage_grid(
@@ -92,13 +115,18 @@ def _stage_grid(
     cells = parts[:, [columns.index(name) for name in names]].T
     reach, known = float(cells.max()) or 1.0, view.results.informative
 
+    masks = view.results.masks
+    entering = masks.entering if masks else None
+    waits = {name: stage for stage, own in enumerate(entering or ()) for name in own}
+
     def row(name: str, shares: np.ndarray) -> list[Cell]:
         links = [link("curve", column=name, stage=at + 1) * linked for at in range(len(shares))]
         return [
             Cell(name, "known to matter" * (name in known), view.link(name)),
+            *[Cell()] * (first := waits.get(name, 0)),
             *(
                 charts.shaded(_PERCENT.text(share), share, reach, tone, to)
-                for share, to in zip(shares.tolist(), links, strict=True)
+                for share, to in zip(shares[first:].tolist(), links[first:], strict=True)
             ),
             Cell(_PERCENT.text(shares.sum()), look="total"),
         ]
@@ -156,18 +184,15 @@ def curves(view: View) -> list[Figure]:
     """What the chosen member's stages read from the chosen column: a figure for each part."""
     found = view.results.stage_curves
     assert found is not None
-    return [
-        _curve(view, curve, found.shares[view.member - 1, :, at])
-        for at, curve in enumerate(found.curves)
-        if curve.column == view.column
-    ]
+    own = found.of_columns([view.column]).of_member(view.member)
+    return [_curve(view, curve, own.shares[0, :, at]) for at, curve in enumerate(own.curves)]
 
 
 def _curve(view: View, curve: StageCurve, shares: np.ndarray) -> Figure:
-    values = curve.values[view.member - 1].astype(float)
+    values = curve.values[0].astype(float)
     labels = list(curve.levels or map(partial(_point_label, curve.kind), curve.points))
     if curve.missing is not None:
-        values, labels = np.c_[values, curve.missing[view.member - 1]], [*labels, EMPTY]
+        values, labels = np.c_[values, curve.missing[0]], [*labels, EMPTY]
     values *= np.where(values @ values[shares.argmax()] < 0, -1, 1)[:, None]
     reading = np.flatnonzero(shares)
     name = curve.column + (f" ({curve.part})" if curve.part else "")
@@ -196,7 +221,8 @@ def _curve(view: View, curve: StageCurve, shares: np.ndarray) -> Figure:
         finding,
         "Each stage turns the column into one number by its own learned curve, times its mask. "
         "This is what goes into the stage, not the effect on the prediction. Only shape and size "
-        "matter, so the curves are turned to point the same way.",
+        "matter, so the curves are turned to point the same way"
+        + ("." if view.member else ", and then averaged over the members."),
         chart,
     )
 
@@ -223,14 +249,13 @@ def _curve_plot(
 def use(view: View) -> Figure | None:
     """The exact split of an attribution by the stage through which it enters."""
     split = view.results.stage_splits.get(_SPLIT)
-    if split is None or not (by_stage := split.by_stage[view.member - 1]).any():
+    if split is None or not (by_stage := of_member(split.by_stage, view.member)).any():
         return None
     stages = ["Start", *(f"Stage {stage}" for stage in range(1, len(by_stage)))]
     start = int(not by_stage[0].any())
     parts = by_stage[start:] / by_stage.sum()
-    entries = (
-        pd.Series(split.by_entry[view.member - 1].sum(axis=1)).groupby(list(split.paths)).sum()
-    )
+    by_entry = of_member(split.by_entry, view.member)
+    entries = pd.Series(by_entry.sum(axis=1)).groupby(list(split.paths)).sum()
     gates, candidate = (percent(entries[path] / entries.sum()) for path in ("gates", "candidate"))
     reading = (
         f"This is the attribution by {method_label(_SPLIT)}, split by the stage at which a column "
@@ -271,6 +296,8 @@ def mask_plots(
     drawn: Plots = {
         f"stages_member_{m}": partial(plot, member=m, informative=known) for m in members
     }
+    if masks.entering:
+        drawn = {"stage_comparison": partial(plot, informative=known)} if split else {}
     drawn["stage_heatmap"] = partial(_by_name, "stage_heatmap", masks, informative=known)
     return drawn
 
@@ -284,7 +311,12 @@ def _plots(results: Results) -> Plots:
 
 def _tables(results: Results) -> list[Table]:
     splits = [split.frame().assign(method=name) for name, split in results.stage_splits.items()]
+    stages = None
+    if results.masks is not None and results.masks.entering:
+        stages = results.masks.stages().reset_index()
+        stages["columns"] = stages["columns"].map(", ".join)
     return [
+        Table("stages", "The columns that enter each stage, and the held-out scores", stages),
         Table("masks", "Masks by member and stage", stacked([results.masks])),
         Table(
             "stage_split",

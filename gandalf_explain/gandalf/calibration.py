@@ -1,0 +1,101 @@
+"""Scaling a trained ensemble's outputs, at every stage, to be as sure as validation rows allow."""
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from gandalf_explain.data.samples import effective_rows
+from gandalf_explain.gandalf.batch import losses_and_gradients
+from gandalf_explain.gandalf.network import GandalfNetwork
+from gandalf_explain.gandalf.training import Examples, ambiguity, member_outputs
+
+# Stopping early on a noisy target leaves predictions too close to their mean, so scales may pass 1.
+# The last stage's logits do not, since its epoch was chosen to flatter these very rows.
+_SMALLEST_SCALE, _LARGEST_SCALE = 0.1, 1.5
+_SHIFT_STEPS = 4
+
+
+@torch.no_grad()
+def calibrate(
+    network: GandalfNetwork, trained_on: Examples, validation: Examples, common_rows: int
+) -> None:
+    """Scale the outputs about the naive prediction, by the factor with the lowest loss.
+
+    The head is mostly the last stage's, so an earlier stage is also shifted to the right mean.
+    """
+    last, naive = network.head_linears()[-1], _naive(trained_on, network.n_outputs)
+    encoded, judge = validation.encoded.to(last.bias.device), _Judge(validation, naive, common_rows)
+    largest = _LARGEST_SCALE if validation.y.is_floating_point() else 1.0
+    scale = judge.best_scale(member_outputs(network, encoded).cpu(), largest)
+    last.weight.mul_(scale)
+    last.bias.copy_(torch.lerp(naive.T.to(last.bias), last.bias, scale))
+    corrections = []
+    for stages in range(1, network.gflu.n_stages):
+        outputs = member_outputs(network, encoded, stages).cpu()
+        shift = judge.shift_to_mean(outputs)
+        scale = judge.best_scale(outputs + shift, _LARGEST_SCALE)
+        corrections.append([scale, *torch.lerp(naive, shift, scale).flatten().tolist()])
+    network.arguments["stage_corrections"] = network.stage_corrections = corrections
+
+
+def _naive(examples: Examples, n_outputs: int) -> Tensor:
+    """Outputs × 1: those of the mean, or of the classes' shares."""
+    if examples.y.is_floating_point():
+        return (examples.y * examples.weights).mean().view(1, 1)
+    counts = examples.y.bincount(examples.weights, max(2, n_outputs)).to(examples.weights)
+    return _as_outputs((counts + 0.5).log()[:, None])
+
+
+def _as_outputs(logits: Tensor) -> Tensor:
+    """Classes × 1 → outputs × 1."""
+    return logits.diff(dim=0) if len(logits) == 2 else logits - logits.mean()
+
+
+def _log_probabilities(outputs: Tensor) -> Tensor:
+    """(..., outputs, rows) → (..., classes, rows)."""
+    logits = outputs if outputs.shape[-2] > 1 else torch.nn.functional.pad(outputs, (0, 0, 1, 0))
+    return logits.log_softmax(dim=-2)
+
+
+class _Judge:
+    """The validation rows, against which members × outputs × rows are measured."""
+
+    def __init__(self, rows: Examples, naive: Tensor, common_rows: int) -> None:
+        self._y, self._weights = rows.y, rows.weights / rows.weights.mean()
+        self._naive, self._common_rows, self._targets = naive, common_rows, None
+        if not rows.y.is_floating_point():
+            # Platt's smoothing: a class of n rows is taken to be wrong once in n + 2. Otherwise a
+            # few rows that happen to be told apart would justify any confidence.
+            codes = torch.arange(max(2, len(naive)))
+            counts = torch.tensor([effective_rows(rows.weights[rows.y == code]) for code in codes])
+            doubts = 1 / (counts[rows.y][..., None, :] + 2)
+            is_true = rows.y[..., None, :] == codes[:, None]
+            self._targets = torch.where(is_true, 1 - doubts, doubts / (len(codes) - 1))
+
+    def best_scale(self, outputs: Tensor, largest: float) -> float:
+        def loss(scale: float) -> float:
+            scaled = torch.lerp(self._naive, outputs, float(scale))
+            if self._targets is None:
+                losses = losses_and_gradients(scaled, self._y.expand(len(scaled), -1))[0]
+            else:
+                losses = -(self._targets * _log_probabilities(scaled)).sum(dim=1)
+            gain = ambiguity(scaled[..., : self._common_rows], self._y.new_zeros(()))
+            return float((losses.double() * self._weights).mean()) - gain
+
+        bounds = _SMALLEST_SCALE, largest
+        return float(minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x)
+
+    def shift_to_mean(self, outputs: Tensor) -> Tensor:
+        """What to add, so that the mean prediction is the mean of these rows."""
+        weights = self._weights[..., None, :]
+        if self._targets is None:
+            return ((self._y[..., None, :] - outputs) * weights).mean().view(1, 1)
+
+        def log_shares(probabilities: Tensor) -> Tensor:
+            total = (probabilities * weights).expand(len(outputs), -1, -1).sum(dim=(0, 2))
+            return (total + 0.5).log()[:, None]
+
+        shift, wanted = torch.zeros_like(self._naive), log_shares(self._targets)
+        for _ in range(_SHIFT_STEPS):
+            shift += _as_outputs(wanted - log_shares(_log_probabilities(outputs + shift).exp()))
+        return shift

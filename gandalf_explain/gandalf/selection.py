@@ -1,0 +1,248 @@
+"""The order in which inputs enter the stages: forward selection on tables of binned means.
+
+A term is one input or a pair, and fits one shrunken Newton step to each of its cells. Nothing here
+is random, so every member and every seed get the same order. No attribution method or tree model
+has a part in it, since reports score the masks against those.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from gandalf_explain.gandalf.encoder import Encoder
+from gandalf_explain.gandalf.training import Examples
+
+_MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 10_000, 2_000, 2_000_000
+_MAX_CLASSES = 8
+# Few bins suit a weak trend and many a sharp shape, so a number is tried at each.
+_BINS = (3, 8, 32, 128)
+_PAIR_BINS = (3, 8)
+_ROWS_A_BIN = 20
+# A cell is shrunk as if it also held this many rows without a residual.
+_PRIOR_ROWS = 5
+_MAX_SELECTED = 24
+_SCREENED_PAIRS, _PARTNERS, _WIDE = 4, 4, 64
+# A term must remove this share of the loss that is left, or it is taken for the others' misfit.
+_MIN_GAIN = 0.002
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Every input's number, best first. The first `n_useful` clearly lowered the loss."""
+
+    order: list[int]
+    n_useful: int
+
+
+def entering_inputs(encoder: Encoder, examples: Examples, n_stages: int) -> list[list[int]]:
+    """For each stage, the inputs that it is the first to read. A column's inputs enter together."""
+    positions, y, weights = (e.numpy() for e in (examples.encoded, examples.y, examples.weights))
+    found, columns = select_forward(positions, encoder.n_numbers, y, weights), encoder.input_columns
+    inputs: dict[int, list[int]] = {}
+    for at, column in zip(found.order, columns[found.order].tolist(), strict=True):
+        inputs.setdefault(column, []).append(at)
+    useful = len(columns[found.order[: found.n_useful]].unique())
+    ordered, ends = list(inputs.values()), stage_widths(n_stages, len(inputs), useful)
+    return [list(chain(*ordered[start:end])) for start, end in pairwise([0, *ends])]
+
+
+def stage_widths(n_stages: int, n_columns: int, n_useful: int) -> list[int]:
+    """How many columns each stage reads.
+
+    That grows geometrically from one to all the useful ones, and by at least one a stage. The last
+    third of the stages read every column, so that the last to enter still get some depth.
+    """
+    narrow = n_stages - max(1, n_stages // 3)
+    grown = [round(n_useful ** (stage / max(1, narrow - 1))) for stage in range(narrow)]
+    widths = [min(n_columns, max(stage + 1, width)) for stage, width in enumerate(grown)]
+    return widths + [n_columns] * (n_stages - narrow)
+
+
+def select_forward(
+    positions: np.ndarray, n_numbers: int, y: np.ndarray, weights: np.ndarray
+) -> Selection:
+    """Order the inputs by what each adds to those before it, alone or in a pair.
+
+    `positions` is rows × inputs: numbers' places among their knots, then categories' slots.
+    `y` holds class codes as integers, or a regression target.
+    """
+    count = positions.shape[1]
+    most = min(_MAX_ROWS, max(_MIN_ROWS, _MAX_CELLS // count))
+    rows = _spread_rows(len(y), most)
+    inputs = _Inputs(positions[rows].astype(np.int64), n_numbers)
+    fit, chosen = _Fit(y[rows], weights[rows]), list[int]()
+    while len(chosen) < min(count, _MAX_SELECTED):
+        new = _add_best_term(inputs, fit, chosen, all_pairs=not chosen)
+        new = new or _add_best_term(inputs, fit, chosen, all_pairs=True)
+        if not new:
+            break
+        chosen += new
+    gains = inputs.best_gains(inputs.singles.gains(fit))
+    others = [int(at) for at in np.argsort(-gains, kind="stable") if at not in chosen]
+    return Selection(chosen + others, len(chosen) + int((gains[others] > fit.bar(count)).sum()))
+
+
+def _spread_rows(count: int, most: int) -> np.ndarray:
+    """Multiples of the golden ratio, unlike a stride, follow no period of the table."""
+    if count <= most:
+        return np.arange(count)
+    return np.unique((np.arange(most) * (math.sqrt(5) - 1) / 2 % 1 * count).astype(int))
+
+
+class _Fit:
+    """The additive model so far, as each row's gradient and curvature: rows × outputs."""
+
+    def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
+        self._weights, self._classes = weights[:, None] / (weights.mean() or 1), y.dtype.kind != "f"
+        self._targets = y[:, None].astype(float)
+        if self._classes:
+            common = np.argsort(-np.bincount(y), kind="stable")[:_MAX_CLASSES]
+            self._targets = (y[:, None] == (common if len(common) > 2 else common[:1])) * 1.0
+        mean = (self._targets * self._weights).mean(axis=0)
+        start = special.logit(mean.clip(1e-6, 1 - 1e-6)) if self._classes else mean
+        self._raw = np.zeros_like(self._targets)
+        self.add(start)
+
+    def add(self, step: np.ndarray) -> None:
+        # Newton's step overshoots where a class is nearly certain.
+        self._raw += step.clip(-3, 3) if self._classes and step.ndim > 1 else step
+        predicted = special.expit(self._raw) if self._classes else self._raw
+        curvature = predicted * (1 - predicted) if self._classes else np.ones_like(predicted)
+        self.residuals = self._weights * (self._targets - predicted)
+        curvature = self._weights * curvature
+        self.moments = np.hstack([self.residuals, self.residuals**2, curvature])
+        self.prior = _PRIOR_ROWS * curvature.mean(axis=0) + 1e-12
+
+    def bar(self, candidates: int) -> float:
+        """The gain that the best of so many useless terms would hardly reach."""
+        _, squares, curvature = np.split(self.moments.sum(axis=0), 3)
+        dispersion = float((squares / (curvature + 1e-12)).mean())
+        if self._classes:  # Once they are nearly told apart, a few rows hold all the residual.
+            dispersion = max(dispersion, 1.0)
+        return dispersion * max(8 + 3 * math.log(candidates), _MIN_GAIN * len(self.residuals))
+
+
+class _Terms:
+    """Ways to sort the rows into cells. `members` holds each one's inputs."""
+
+    def __init__(self, terms: Sequence[tuple[tuple[int, ...], np.ndarray]]) -> None:
+        self.members, self._cells = zip(*terms, strict=True)
+        sizes = np.array([cells.max() + 1 for cells in self._cells])
+        self._starts, rows = sizes.cumsum() - sizes, len(self._cells[0])
+        entries = (np.column_stack(self._cells) + self._starts).ravel()
+        layout = np.ones(len(entries)), entries, np.arange(rows + 1) * len(terms)
+        self._sums = sparse.csc_array(layout, shape=(sizes.sum(), rows))
+
+    def gains(self, fit: _Fit) -> np.ndarray:
+        """Twice the loss that each term would remove from new rows. No row predicts itself."""
+        total, squares, curvature = np.split(self._sums @ fit.moments, 3, axis=1)
+        shrunk = curvature + fit.prior
+        by_cell = 2 * (total**2 - squares) / shrunk - curvature * (total / shrunk) ** 2
+        return np.add.reduceat(by_cell.sum(axis=1), self._starts)
+
+    def add_to(self, fit: _Fit, term: int) -> None:
+        cells = self._cells[term]
+        sums = np.column_stack([np.bincount(cells, each) for each in fit.moments.T])
+        total, _, curvature = np.split(sums, 3, axis=1)
+        fit.add((total / (curvature + fit.prior))[cells])
+
+
+class _Inputs:
+    """The binned inputs, and the terms that they offer."""
+
+    def __init__(self, positions: np.ndarray, n_numbers: int) -> None:
+        self._positions, self._n_numbers = np.ascontiguousarray(positions.T), n_numbers
+        self.count, self._rows = self._positions.shape
+        self._places = [_places(each) for each in self._positions]
+        bins = [each for each in _BINS if each == _BINS[0] or each * _ROWS_A_BIN <= self._rows]
+        self.singles = _Terms(
+            [((at,), cells) for at in range(self.count) for cells in self._binnings(at, bins)]
+        )
+        self._owners = np.array(self.singles.members)[:, 0]
+        # Pairs are screened by products of the first few cosines of each input's place.
+        angles = np.pi * np.column_stack(list(map(np.take, self._places, self._positions)))
+        waves = np.cos(angles[..., None] * np.arange(1, 4), dtype=np.float32)
+        waves -= waves.mean(axis=0)
+        self._waves = waves / (waves.std(axis=0) + 1e-6)
+
+    def _binnings(self, at: int, bins: Sequence[int]) -> Iterator[np.ndarray]:
+        positions, places = self._positions[at], self._places[at]
+        for count in bins:
+            if at >= self._n_numbers or len(places) <= count:
+                yield positions
+                return
+            yield (places * count).astype(np.int64)[positions]
+
+    def best_gains(self, gains: np.ndarray) -> np.ndarray:
+        """The singles' gains → each input's highest."""
+        return np.maximum.reduceat(gains, self._owners.searchsorted(np.arange(self.count)))
+
+    def pairs(self, fit: _Fit, partners: Sequence[int]) -> _Terms:
+        """The most promising pairs that have one of `partners` in them."""
+        waves = self._waves[..., :1] if len(partners) > _WIDE else self._waves
+        flat, own = waves.reshape(self._rows, -1), waves[:, partners].reshape(self._rows, -1)
+        scores = sum(((own * r[:, None]).T @ flat) ** 2 for r in fit.residuals.T.astype(np.float32))
+        table = np.zeros((self.count, self.count))
+        table[partners] = np.reshape(scores, (len(partners), -1, *waves.shape[1:])).max(axis=(1, 3))
+        upper = np.triu(np.maximum(table, table.T), 1).ravel()
+        best = np.argpartition(-upper, min(_SCREENED_PAIRS, len(upper) - 1))[:_SCREENED_PAIRS]
+        terms = []
+        for pair in sorted(divmod(int(at), self.count) for at in best):
+            for count in _PAIR_BINS:
+                first, second = (next(self._binnings(at, [count])) for at in pair)
+                cells = first * (second.max() + 1) + second
+                if cells.max() > self._rows:
+                    cells = np.unique(cells, return_inverse=True)[1]
+                terms.append((tuple(dict.fromkeys(pair)), cells))
+        return _Terms(terms)
+
+
+def _places(positions: np.ndarray) -> np.ndarray:
+    """Each position's place from 0 to 1: half by rows, and half by knots to resolve thin tails."""
+    shares = np.bincount(positions) / len(positions)
+    return (shares.cumsum() - shares / 2 + (np.arange(len(shares)) + 0.5) / len(shares)) / 2
+
+
+class _Offer(NamedTuple):
+    """A term that clears the bar, and the inputs that it would add, the stronger first."""
+
+    gain: float
+    terms: _Terms
+    term: int
+    new: list[int]
+
+
+def _add_best_term(inputs: _Inputs, fit: _Fit, chosen: list[int], all_pairs: bool) -> list[int]:
+    """Fit the term that gains most for each input that it adds, and return those inputs.
+
+    Better terms of chosen inputs go first, or a new input would get the credit for their misfit.
+    """
+    partners = range(inputs.count) if all_pairs else {*chosen[:_PARTNERS], *chosen[-1:]}
+    pairs = inputs.pairs(fit, sorted(partners))
+    for refits_left in reversed(range(len(chosen) + 3)):
+        offers = [each for each in _offers(inputs, pairs, fit, chosen) if each.new or refits_left]
+        if not offers:
+            break
+        best = max(offers, key=lambda each: each.gain / max(len(each.new), 0.5))
+        best.terms.add_to(fit, best.term)
+        if best.new:
+            return best.new
+    return []
+
+
+def _offers(inputs: _Inputs, pairs: _Terms, fit: _Fit, chosen: list[int]) -> Iterator[_Offer]:
+    gains = inputs.singles.gains(fit)
+    alone, pair_bar = inputs.best_gains(gains), fit.bar(inputs.count**2)
+    for term in np.flatnonzero(gains > fit.bar(inputs.count)).tolist():
+        new = [at for at in inputs.singles.members[term] if at not in chosen]
+        yield _Offer(gains[term], inputs.singles, term, new)
+    for term, (gain, members) in enumerate(zip(pairs.gains(fit), pairs.members, strict=True)):
+        new = sorted((at for at in members if at not in chosen), key=lambda at: -alone[at])
+        # A pair's table also holds each one's own effect.
+        if gain - alone[list(members)].clip(0).sum() > pair_bar:
+            yield _Offer(gain, pairs, term, new)
