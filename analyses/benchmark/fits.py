@@ -8,9 +8,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from analyses import leaderboard
 from analyses.benchmark.commands import sources
 from analyses.benchmark.run import Measurement, Run
+from analyses.leaderboard import fits as leaderboard
 
 _SCRIPT = Path(__file__).with_name("fit_once.py")
 _MASKINGS = {"ours": "all", "release": "gates"}

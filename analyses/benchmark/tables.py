@@ -16,7 +16,8 @@ from analyses.benchmark import plan
 from analyses.benchmark.plan import TARGET, Workload
 from analyses.benchmark.run import Work
 from gandalf_explain.gandalf.base import labelled_rows
-from gandalf_explain.gandalf.job import Folds, prepare
+from gandalf_explain.gandalf.fitting import prepare
+from gandalf_explain.gandalf.job import Folds
 
 
 @dataclass(frozen=True)

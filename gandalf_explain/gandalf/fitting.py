@@ -20,7 +20,7 @@ from gandalf_explain.gandalf.gflu import member_seeds
 from gandalf_explain.gandalf.job import MAX_COMMON_ROWS, Folds, Job
 from gandalf_explain.gandalf.predictor import GandalfPredictor, synthetic_background
 from gandalf_explain.gandalf.recipes import RECIPES, Recipe, untested
-from gandalf_explain.gandalf.selection import entering_inputs
+from gandalf_explain.gandalf.selection import select_forward
 from gandalf_explain.gandalf.settings import Settings, gflu_options, setting, training_plan
 from gandalf_explain.gandalf.training import (
     EpochCallback,
@@ -118,17 +118,20 @@ def prepare(
         return Examples(inputs, y, (weights / weights.mean()).float())
 
     inputs, n_inputs, basis = _inputs(encoder, encoded)
+    training, unrelated = examples(rows, encoded), list[int]()
+    if curved:
+        y, weights = training.y.numpy(), training.weights.numpy()
+        found = select_forward(encoded.numpy(), encoder.n_numbers, y, weights)
+        inputs["entering"] = found.entering(encoder.input_columns.tolist(), int(settings.n_stages))
+        unrelated = found.unrelated
     arguments = {
         **inputs,
         "n_outputs": target.n_outputs,
         "head": [int(width) for width in settings.head],
         "output_scale": scale,
         "output_offset": offset,
-        **gflu_options(settings, n_inputs),
+        **gflu_options(settings, n_inputs, len(unrelated)),
     }
-    training = examples(rows, encoded)
-    if curved:
-        arguments["entering"] = entering_inputs(encoder, training, int(settings.n_stages))
     checking: Examples | Folds | None = None
     common = 0
     if validation:
@@ -141,7 +144,10 @@ def prepare(
         checking = Folds.of(rows.y, settings.validation_fraction, seed)
         common = len(checking.common)
     plan = replace(
-        training_plan(settings, len(rows)), noise_seed=derive_seed(seed, 4), common_rows=common
+        training_plan(settings, len(rows)),
+        noise_seed=derive_seed(seed, 4),
+        common_rows=common,
+        fading_inputs=tuple(unrelated),
     )
     seeds = member_seeds(seed, setting(settings, "n_members"))
     recipes = untested(len(seeds)) if curved else [Recipe()] * len(seeds)

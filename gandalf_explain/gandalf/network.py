@@ -192,17 +192,18 @@ class GandalfNetwork(nn.Module):
 
     def member_outputs(self, inputs: Tensor) -> Tensor:
         """(rows, inputs) → (rows, members, outputs), before the target's scale and offset."""
-        return self.read_out(self.states(inputs)[-1])
+        return self.read_out(self.gflu(self._by_member(inputs)))
 
     def states(self, inputs: Tensor) -> list[Tensor]:
         """(rows, inputs) → (rows, members, hidden) after each stage."""
+        return self.gflu.states(self._by_member(inputs))
+
+    def _by_member(self, inputs: Tensor) -> Tensor:
         if self.curves is not None:
-            x = inputs.unflatten(1, (self.n_members, self.gflu.n_stages, -1))
-        else:
-            shared, own = inputs.tensor_split([self.n_numbers], dim=1)
-            own = own.unflatten(1, (self.n_members, self.embeddings.n_inputs))
-            x = torch.cat([shared[:, None].expand(-1, self.n_members, -1), own], dim=2)
-        return self.gflu.states(x)
+            return inputs.unflatten(1, (self.n_members, self.gflu.n_stages, -1))
+        shared, own = inputs.tensor_split([self.n_numbers], dim=1)
+        own = own.unflatten(1, (self.n_members, self.embeddings.n_inputs))
+        return torch.cat([shared[:, None].expand(-1, self.n_members, -1), own], dim=2)
 
     def read_out(self, state: Tensor) -> Tensor:
         """The head's outputs for a state. With nested stages, any stage's state predicts."""

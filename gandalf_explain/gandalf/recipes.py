@@ -15,7 +15,8 @@ _TOLERANCE = 0.01
 class Recipe:
     """Factors on the noise and the weight decay, and on the learning rates of a curve's parts.
 
-    `curve_decay` pulls a curve back to its line.
+    `curve_decay` pulls a curve back to its line. `fading` is the share of a full step by which the
+    masks of seemingly unrelated inputs shrink, since faint noise alone would leave them open.
     """
 
     noise: float = 1.0
@@ -23,13 +24,14 @@ class Recipe:
     ramps: float = 1.0
     hats: float = 1.0
     curve_decay: float = 1.0
+    fading: float = 0.0
 
 
 # Curves that can follow single values, under all the noise.
 SHARP = Recipe()
-SMOOTH = Recipe(noise=0.2, weight_decay=3.0, ramps=1.5, hats=0.2, curve_decay=3.0)
+SMOOTH = Recipe(noise=0.2, weight_decay=3.0, ramps=1.5, hats=0.2, curve_decay=3.0, fading=0.35)
 # Nearly straight and nearly free of noise, for sums and differences of many columns.
-STRAIGHT = Recipe(noise=0.05, ramps=0.004, hats=0.002, curve_decay=3.0)
+STRAIGHT = Recipe(noise=0.05, ramps=0.004, hats=0.002, curve_decay=3.0, fading=0.35)
 RECIPES = [SMOOTH, SHARP, STRAIGHT]
 
 

@@ -14,9 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from gandalf_explain.gandalf.encoder import Encoder
-from gandalf_explain.gandalf.training import Examples
-
 _MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 10_000, 2_000, 2_000_000
 _MAX_CLASSES = 8
 # Few bins suit a weak trend and many a sharp shape, so a number is tried at each.
@@ -29,26 +26,32 @@ _MAX_SELECTED = 24
 _SCREENED_PAIRS, _PARTNERS, _WIDE = 4, 4, 64
 # A term must remove this share of the loss that is left, or it is taken for the others' misfit.
 _MIN_GAIN = 0.002
+# Few inputs of pure noise gain this much.
+_LINKED_GAIN = 8.0
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Every input's number, best first. The first `n_useful` clearly lowered the loss."""
+    """Every input's number, best first. The first `n_useful` clearly lowered the loss.
+
+    `unrelated` holds those of the others that showed no sign of a link with the target.
+    """
 
     order: list[int]
     n_useful: int
+    unrelated: list[int]
 
+    def entering(self, columns: Sequence[int], n_stages: int) -> list[list[int]]:
+        """For each stage, the inputs that it is the first to read.
 
-def entering_inputs(encoder: Encoder, examples: Examples, n_stages: int) -> list[list[int]]:
-    """For each stage, the inputs that it is the first to read. A column's inputs enter together."""
-    positions, y, weights = (e.numpy() for e in (examples.encoded, examples.y, examples.weights))
-    found, columns = select_forward(positions, encoder.n_numbers, y, weights), encoder.input_columns
-    inputs: dict[int, list[int]] = {}
-    for at, column in zip(found.order, columns[found.order].tolist(), strict=True):
-        inputs.setdefault(column, []).append(at)
-    useful = len(columns[found.order[: found.n_useful]].unique())
-    ordered, ends = list(inputs.values()), stage_widths(n_stages, len(inputs), useful)
-    return [list(chain(*ordered[start:end])) for start, end in pairwise([0, *ends])]
+        `columns` holds each input's column, since a column's inputs enter together.
+        """
+        inputs: dict[int, list[int]] = {}
+        for at in self.order:
+            inputs.setdefault(columns[at], []).append(at)
+        useful = len({columns[at] for at in self.order[: self.n_useful]})
+        ordered, ends = list(inputs.values()), stage_widths(n_stages, len(inputs), useful)
+        return [list(chain(*ordered[start:end])) for start, end in pairwise([0, *ends])]
 
 
 def stage_widths(n_stages: int, n_columns: int, n_useful: int) -> list[int]:
@@ -76,6 +79,7 @@ def select_forward(
     rows = _spread_rows(len(y), most)
     inputs = _Inputs(positions[rows].astype(np.int64), n_numbers)
     fit, chosen = _Fit(y[rows], weights[rows]), list[int]()
+    related = inputs.show_a_link(fit)
     while len(chosen) < min(count, _MAX_SELECTED):
         new = _add_best_term(inputs, fit, chosen, all_pairs=not chosen)
         new = new or _add_best_term(inputs, fit, chosen, all_pairs=True)
@@ -84,7 +88,11 @@ def select_forward(
         chosen += new
     gains = inputs.best_gains(inputs.singles.gains(fit))
     others = [int(at) for at in np.argsort(-gains, kind="stable") if at not in chosen]
-    return Selection(chosen + others, len(chosen) + int((gains[others] > fit.bar(count)).sum()))
+    n_useful = len(chosen) + int((gains[others] > fit.bar(count)).sum())
+    related |= inputs.show_a_link(fit)
+    # Where nothing was found, the target may rest on three or more inputs together.
+    unrelated = [at for at in others if chosen and not related[at]]
+    return Selection(chosen + others, n_useful, unrelated)
 
 
 def _spread_rows(count: int, most: int) -> np.ndarray:
@@ -118,13 +126,17 @@ class _Fit:
         self.moments = np.hstack([self.residuals, self.residuals**2, curvature])
         self.prior = _PRIOR_ROWS * curvature.mean(axis=0) + 1e-12
 
+    @property
+    def dispersion(self) -> float:
+        """The unit of gains: a useless term's are a few of these at most."""
+        _, squares, curvature = np.split(self.moments.sum(axis=0), 3)
+        found = float((squares / (curvature + 1e-12)).mean())
+        # Once classes are nearly told apart, a few rows hold all the residual.
+        return max(found, 1.0) if self._classes else found
+
     def bar(self, candidates: int) -> float:
         """The gain that the best of so many useless terms would hardly reach."""
-        _, squares, curvature = np.split(self.moments.sum(axis=0), 3)
-        dispersion = float((squares / (curvature + 1e-12)).mean())
-        if self._classes:  # Once they are nearly told apart, a few rows hold all the residual.
-            dispersion = max(dispersion, 1.0)
-        return dispersion * max(8 + 3 * math.log(candidates), _MIN_GAIN * len(self.residuals))
+        return self.dispersion * max(8 + 3 * math.log(candidates), _MIN_GAIN * len(self.residuals))
 
 
 class _Terms:
@@ -181,6 +193,9 @@ class _Inputs:
     def best_gains(self, gains: np.ndarray) -> np.ndarray:
         """The singles' gains → each input's highest."""
         return np.maximum.reduceat(gains, self._owners.searchsorted(np.arange(self.count)))
+
+    def show_a_link(self, fit: _Fit) -> np.ndarray:
+        return self.best_gains(self.singles.gains(fit)) > _LINKED_GAIN * fit.dispersion
 
     def pairs(self, fit: _Fit, partners: Sequence[int]) -> _Terms:
         """The most promising pairs that have one of `partners` in them."""

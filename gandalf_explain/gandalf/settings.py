@@ -16,7 +16,7 @@ _NARROWEST_DEFAULT_STATE = 24
 _MIN_STEPS, _MAX_STEPS = 600, 6_000
 _WIDTH = 32
 # A stage's masks have this much to spend at most. Without a cap, useless columns keep their share.
-_MAX_BUDGET = 20
+_MAX_BUDGET, _MIN_BUDGET_SHARE = 20, 0.25
 # What a setting of None stands for.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "all": {"n_members": 7, "learning_rate": 2e-2},
@@ -64,11 +64,14 @@ def setting(settings: Settings, name: str) -> Any:
     return _DEFAULTS[settings.masking].get(name) if value is None else value
 
 
-def gflu_options(settings: Settings, n_inputs: int) -> dict[str, Any]:
+def gflu_options(settings: Settings, n_inputs: int, n_unrelated: int = 0) -> dict[str, Any]:
+    """Inputs that seem unrelated to the target add little to the masks' budget."""
     width = min(max(n_inputs, _NARROWEST_DEFAULT_STATE), WIDEST_DEFAULT_STATE)
     budget = {}
     if settings.masking == "all":
-        width, budget = _WIDTH, {"budget": float(min(n_inputs, _MAX_BUDGET))}
+        most = min(n_inputs, _MAX_BUDGET)
+        width = _WIDTH
+        budget = {"budget": float(min(most, max(n_inputs - n_unrelated, _MIN_BUDGET_SHARE * most)))}
     return {
         **budget,
         "n_stages": int(settings.n_stages),

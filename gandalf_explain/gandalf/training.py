@@ -53,6 +53,7 @@ class Plan:
 
     With `averaged`, members average their weights over time. With `pooled` they stop together, by
     their ensemble's loss, and the first `common_rows` of their validation rows are the same.
+    The masks of `fading_inputs` shrink at every step, unless the loss keeps asking for them.
     `stop_at` ends training after that many epochs and keeps the last, whatever validation says.
     """
 
@@ -67,6 +68,7 @@ class Plan:
     mixed_precision: bool = False
     noise_seed: int = 0
     common_rows: int = 0
+    fading_inputs: tuple[int, ...] = ()
     stop_at: int | None = None
 
 
@@ -113,6 +115,9 @@ class Trainer:
         self._all_factors = FlatAdamW.factors_for(schedule).to(examples.weights)
         self._batch = self._order[:, :size].clone()
         self._loss = examples.weights.new_zeros(len(seeds))
+        self._fading = torch.zeros(network.gflu.n_inputs)
+        self._fading[list(plan.fading_inputs)] = plan.mask_learning_rate
+        self._fading = (self._fading * by_member(recipes, "fading")).to(self.weights)
         self._step = CUDAGraphStep(self._update, device)
 
     def run_epoch(self, epoch: int) -> Tensor:
@@ -149,7 +154,10 @@ class Trainer:
         weights = self._row_weights.index_select(0, places).view(shape)
         encoded = examples.encoded.index_select(0, rows).unflatten(0, shape)
         losses = self._pass(encoded, examples.y.index_select(0, rows).view(shape), weights)
-        self.network.gflu.masks.t.data.clamp_(min=SMALLEST_T)
+        masks = self.network.gflu.masks
+        masks.t.data.clamp_(min=SMALLEST_T)
+        if self.plan.fading_inputs:
+            masks.scores.data.addcmul_(self._fading, self.optimizer.factors[0], value=-1)
         self._loss += losses.mul_(weights).sum(dim=1)
 
 
@@ -279,18 +287,19 @@ def _stage_weights(gflu: GFLU) -> Tensor:
 def _parameter_groups(
     network: GandalfNetwork, plan: Plan, recipes: Sequence[Recipe]
 ) -> list[ParamGroup]:
+    def factors(name: str, axes: int = 3) -> Tensor:
+        return by_member(recipes, name, axes).to(network.gflu.gates_x.device)
+
     def group(name: str, parameter: torch.nn.Parameter) -> ParamGroup:
         if name.startswith("gflu.masks."):
             return ParamGroup(parameter, plan.mask_learning_rate, 0.0)
         if network.curves is None or not name.startswith("curves."):
-            decay = plan.weight_decay * by_member(recipes, "weight_decay", parameter.dim())
+            decay = plan.weight_decay * factors("weight_decay", parameter.dim())
             return ParamGroup(parameter, plan.learning_rate, decay)
-        pace = by_member(recipes, "ramps")
-        if parameter is network.curves.heights:
-            pace = torch.where(network.curves.is_level.cpu(), 1.0, by_member(recipes, "hats"))
+        hats = torch.where(network.curves.is_level, 1.0, factors("hats"))
+        pace = hats if name == "curves.heights" else factors("ramps")
         # A slow part decays as fast as the others, and so stays small.
-        decay = by_member(recipes, "curve_decay") / pace
-        return ParamGroup(parameter, plan.learning_rate * pace, decay)
+        return ParamGroup(parameter, plan.learning_rate * pace, factors("curve_decay") / pace)
 
     before_stages = "embeddings.", "gflu.masks."
     named = sorted(network.named_parameters(), key=lambda p: not p[0].startswith(before_stages))

@@ -10,7 +10,8 @@ from sklearn.metrics import log_loss
 
 import gandalf_explain as ge
 from gandalf_explain.gandalf.curves import _knots
-from gandalf_explain.gandalf.fitting import Folds, prepare
+from gandalf_explain.gandalf.fitting import prepare
+from gandalf_explain.gandalf.job import Folds
 from gandalf_explain.gandalf.training import EarlyStopping, Plan, Validated
 from gandalf_explain.plots.picture import render
 
@@ -142,7 +143,7 @@ def test_stopping_goes_by_the_ensembles_loss(outputs, quantity):
     plan = Plan(1, 8, 0.1, 0.1, 0.0, 5, pooled=True)
     stopping = EarlyStopping(4, plan, y.double() if quantity else y)
     losses = torch.stack([loss(each) for each in raw])
-    stopping.update(np.zeros(4), Validated(losses, losses, raw))
+    stopping.update(np.zeros(4), Validated(losses, raw))
     assert stopping.best_loss.mean() == pytest.approx(loss(raw.mean(dim=0)).item())
 
 

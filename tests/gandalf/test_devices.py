@@ -207,10 +207,10 @@ def test_training_that_does_not_fit_is_a_clear_error(monkeypatch):
 
 
 def test_mixed_precision_that_fails_gives_the_plain_model_and_a_warning(model, case, monkeypatch):
-    def plain_only(network, rows, dtype):
+    def plain_only(network, rows, dtype, levels):
         if dtype == torch.bfloat16:
             raise RuntimeError("no kernel for BFloat16")
-        return BatchPass(network, rows, dtype)
+        return BatchPass(network, rows, dtype, levels)
 
     monkeypatch.setattr(training, "BatchPass", plain_only)
     with pytest.warns(ge.GandalfWarning, match="Mixed precision failed.*no kernel"):

@@ -146,8 +146,8 @@ def test_swapped_class_names_are_refused(file):
 
 def test_foreign_newer_and_absent_files_are_told_apart(file):
     description, tensors = contents(file)
-    rewrite(file, description | {"format": 3}, tensors)
-    with pytest.raises(ge.InputError, match=r"format 3.*Upgrade"):
+    rewrite(file, description | {"format": 4}, tensors)
+    with pytest.raises(ge.InputError, match=r"format 4.*Upgrade"):
         ge.load_model(file)
     safetensors.torch.save_file({"weight": torch.ones(2, dtype=torch.bfloat16)}, file)
     with pytest.raises(ge.InputError, match="another program's"):

@@ -20,6 +20,7 @@ SHAPES = {
     "all": {"masking": "all", "categories": [(3, 2)], "dropout": 0.2},
     "curves": {"masking": "all", "budget": 2.0, "curves": [4, 3, 6], "n_outputs": 3},
     "curves, dropout": {"masking": "all", "budget": 2.0, "curves": [5], "dropout": 0.2},
+    "nested": {"masking": "all", "budget": 2.0, "curves": [4, 3, 6], "entering": [[2], [0, 1], []]},
 }
 # Under "all", a network without curves comes from a file of format 1, and is no longer trained.
 TRAINED = {name: options for name, options in SHAPES.items() if name != "all"}
@@ -49,13 +50,15 @@ def test_fast_forward_equals_plain(options, keep):
 @pytest.mark.parametrize("options", TRAINED.values(), ids=TRAINED)
 def test_hand_derived_gradients_equal_autograd(options, monkeypatch):
     network, encoded = network_and_rows(options)
-    batch = BatchPass(network, len(encoded), torch.float64)
+    levels = torch.tensor([1.0, 0.3], dtype=torch.float64)
+    batch = BatchPass(network, len(encoded), torch.float64, levels)
     batch.draw(
         [torch.Generator().manual_seed(seed) for seed in (1, 2)], torch.Generator().manual_seed(3)
     )
     if batch.noise is not None:
         encoded = encoded.round()
-        monkeypatch.setattr(network.gflu, "_noise", lambda _: batch.noise.permute(0, 3, 1, 2))
+        noise = batch.noise.permute(0, 3, 1, 2) * levels[:, None]
+        monkeypatch.setattr(network.gflu, "_noise", lambda _: noise)
     if batch.kept is not None:
         kept = iter(batch.kept[:, :, :, 0].permute(1, 3, 0, 2))
         monkeypatch.setattr(torch.nn.functional, "dropout", lambda state, *_: state * next(kept))
@@ -64,7 +67,8 @@ def test_hand_derived_gradients_equal_autograd(options, monkeypatch):
     outputs = batch(encoded.expand(2, -1, -1)).requires_grad_()
     centred = outputs - outputs.mean(dim=1, keepdim=True) if network.n_outputs > 1 else outputs
     (at_outputs,) = torch.autograd.grad(centred.sin().sum(), outputs)
-    plain = network.member_outputs(network.embed(encoded)).sin().sum()
+    states = network.states(network.embed(encoded))[0 if "entering" in options else -1 :]
+    plain = sum(network.read_out(state).sin().sum() for state in states)
     expected = list(torch.autograd.grad(plain, parameters))
     torch.testing.assert_close(batch.gradients(at_outputs, parameters), expected)
 
@@ -86,11 +90,12 @@ def test_losses_and_their_slopes_equal_torchs_even_far_out(kind):
     torch.testing.assert_close(found, (expected, *torch.autograd.grad(expected.sum(), outputs)))
 
 
-def test_hubers_slope_equals_torchs():
-    outputs = torch.linspace(-4, 4, 9).view(1, 1, 9).requires_grad_()
-    y = torch.full((1, 9), 0.5)
-    (expected,) = torch.autograd.grad(2 * F.huber_loss(outputs[:, 0], y, reduction="sum"), outputs)
-    torch.testing.assert_close(losses_and_gradients(outputs.detach(), y, huber=1.0)[1], expected)
+@pytest.mark.parametrize("stages", [1, 2, 3])
+def test_a_pass_cut_short_equals_the_plain_head_on_that_stages_state(stages):
+    network, encoded = network_and_rows(SHAPES["nested"])
+    plain = network.read_out(network.eval().states(network.embed(encoded))[stages - 1])
+    fast = ForwardPass(network, torch.float64, stages=stages)(encoded)
+    torch.testing.assert_close(fast.permute(2, 0, 1), plain)
 
 
 def test_rounding_at_random_is_the_interpolation_on_average():
@@ -102,7 +107,8 @@ def test_rounding_at_random_is_the_interpolation_on_average():
 
 
 def test_dropout_keeps_the_mean_and_drops_its_share():
-    batch = BatchPass(GandalfNetwork(8, dropout=0.25, random_state=0), 500, torch.float32)
+    network = GandalfNetwork(8, dropout=0.25, random_state=0)
+    batch = BatchPass(network, 500, torch.float32, torch.ones(1))
     batch.draw([torch.Generator().manual_seed(0)], torch.Generator())
     assert batch.kept.mean() == pytest.approx(1.0, abs=0.02)
     assert (batch.kept == 0).float().mean() == pytest.approx(0.25, abs=0.02)

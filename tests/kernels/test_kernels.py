@@ -18,6 +18,7 @@ from gandalf_explain.gandalf import compiled
 from gandalf_explain.gandalf.compiled_step import CompiledStep
 from gandalf_explain.gandalf.curves import Basis
 from gandalf_explain.gandalf.optimizer import FlatAdamW
+from gandalf_explain.gandalf.recipes import Recipe
 from gandalf_explain.gandalf.training import Plan, _parameter_groups
 from gandalf_explain.kernels import algebra, inference, runtime, training
 
@@ -30,6 +31,7 @@ SHAPES = {
     "projected": {"hidden_width": 2, "n_outputs": 3},
     "curves": CURVES | {"n_outputs": 3},
     "curves, dropout": CURVES | {"dropout": 0.2, "head": ()},
+    "nested": CURVES | {"entering": [[2, 0], [5, 4, 9], [1, 3, 6, 7, 8, *range(10, 19)]]},
 }
 FORMAT_1 = {"all": {"masking": "all", "categories": [(3, 2)]}}
 
@@ -90,6 +92,14 @@ def test_outputs_equal_the_plain_modules(options):
     torch.testing.assert_close(found.permute(2, 0, 1), plain, atol=1e-12, rtol=0)
 
 
+@pytest.mark.parametrize("stages", [1, 2])
+def test_outputs_after_an_early_stage_equal_the_plain_modules(stages):
+    network, encoded = network_and_rows(SHAPES["nested"])
+    plain = network.read_out(network.eval().states(network.embed(encoded))[stages - 1])
+    found = compiled.CompiledPass(network, torch.float64, stages)(encoded)
+    torch.testing.assert_close(found.permute(2, 0, 1), plain, atol=1e-12, rtol=0)
+
+
 def test_a_rows_output_does_not_depend_on_its_place_or_on_the_threads(monkeypatch):
     network, encoded = network_and_rows(CURVES)
     forward, encoded = compiled.CompiledPass(network, torch.float32), encoded.float()
@@ -124,9 +134,20 @@ def in_training(network):
     network.curves.ramps.data.normal_(generator=generator)
 
 
-def drawn_by_plain_modules(step, network, monkeypatch):
+def only(numbers):
+    return torch.as_tensor(numbers, dtype=torch.float64).unique().item()
+
+
+def row_losses(outputs, y):
+    if y.is_floating_point():
+        return F.mse_loss(outputs[:, 0], y, reduction="none")
+    logits = outputs if outputs.shape[1] > 1 else F.pad(outputs, (0, 0, 1, 0))
+    return F.cross_entropy(logits, y, reduction="none")
+
+
+def drawn_by_plain_modules(step, network, levels, monkeypatch):
     gflu, places = network.gflu, step.offsets[:, None, None]
-    noise = step.noise[:, places + torch.arange(gflu.n_inputs)]
+    noise = step.noise[:, places + torch.arange(gflu.n_inputs)] * levels[:, None]
     width = gflu.hidden_width
     kept = (step.kept[places + n * width + torch.arange(width)] for n in range(gflu.n_stages))
     monkeypatch.setattr(gflu, "_noise", lambda _: noise)
@@ -135,7 +156,7 @@ def drawn_by_plain_modules(step, network, monkeypatch):
 
 @pytest.mark.parametrize(
     ("shape", "regression"),
-    [(name, False) for name in SHAPES if name != "paper"] + [("paper", True)],
+    [(name, False) for name in SHAPES if name != "paper"] + [("paper", True), ("nested", True)],
 )
 def test_steps_equal_autograd_and_torchs_adamw(shape, regression, monkeypatch):
     ours, encoded = network_and_rows(SHAPES[shape])
@@ -145,31 +166,27 @@ def test_steps_equal_autograd_and_torchs_adamw(shape, regression, monkeypatch):
     generator = torch.Generator().manual_seed(2)
     y = torch.randint(max(2, ours.n_outputs), (2, ROWS), generator=generator)
     y, weights = 1.5 * y.double() if regression else y, torch.rand(2, ROWS, generator=generator)
-    optimizer = FlatAdamW(_parameter_groups(ours, plan), averaged=True)
-    step = CompiledStep(ours, optimizer, ROWS, y, huber=1.0)
-    groups = _parameter_groups(plain, plan)
-    reference = torch.optim.AdamW(
-        [{"params": [g.parameter], "lr": g.rate, "weight_decay": g.decay} for g in groups],
-        betas=(0.9, 0.99),
-    )
+    levels, recipes = torch.tensor([1.0, 0.3], dtype=torch.float64), [Recipe()] * 2
+    stage_weights = levels.new_tensor([0.4, 0.0, 1.0] if ours.gflu.entering else [0, 0, 1])
+    optimizer = FlatAdamW(_parameter_groups(ours, plan, recipes), averaged=True)
+    step = CompiledStep(ours, optimizer, ROWS, y, levels, stage_weights)
+    groups = _parameter_groups(plain, plan, recipes)
+    options = [
+        {"params": [g.parameter], "lr": only(g.rate), "weight_decay": only(g.decay)} for g in groups
+    ]
+    reference = torch.optim.AdamW(options, betas=(0.9, 0.99))
     history = []
     for factors in FlatAdamW.factors_for(torch.ones(2, dtype=torch.float64)):
         optimizer.factors.copy_(factors)
         step.draw([], generator)
-        drawn_by_plain_modules(step, plain, monkeypatch)
+        drawn_by_plain_modules(step, plain, levels, monkeypatch)
         rounded = encoded.floor() + (encoded.frac() > step.chances[:, None])
-        outputs = plain.member_outputs(plain.embed(rounded if ours.curves else encoded))
-        outputs = outputs.permute(1, 2, 0)
-        if regression:
-            shown = F.mse_loss(outputs[:, 0], y, reduction="none")
-            losses = 2 * F.huber_loss(outputs[:, 0], y, reduction="none")
-        else:
-            logits = outputs if ours.n_outputs > 1 else F.pad(outputs, (0, 0, 1, 0))
-            shown = losses = F.cross_entropy(logits, y, reduction="none")
+        states = plain.states(plain.embed(rounded if ours.curves else encoded))
+        losses = torch.stack([row_losses(plain.read_out(s).permute(1, 2, 0), y) for s in states])
         reference.zero_grad()
-        (losses * weights).sum().backward()
+        (losses * weights * stage_weights[:, None, None]).sum().backward()
         reference.step()
-        torch.testing.assert_close(step(encoded.expand(2, -1, -1), y, weights), shown)
+        torch.testing.assert_close(step(encoded.expand(2, -1, -1), y, weights), losses[-1])
         history.append(optimizer.weights.clone())
     # Adam's steps hide a gradient's size, which its moments show.
     means = [reference.state[g.parameter]["exp_avg"].flatten(1) for g in groups]
@@ -178,7 +195,7 @@ def test_steps_equal_autograd_and_torchs_adamw(shape, regression, monkeypatch):
     torch.testing.assert_close(optimizer.average, torch.lerp(*history, 1 / 1.2))
 
 
-@pytest.mark.parametrize("shape", ["categories", "projected", "curves", "all"])
+@pytest.mark.parametrize("shape", ["categories", "projected", "curves", "nested", "all"])
 @pytest.mark.parametrize("sampled", [False, True])
 def test_attributions_equal_pytorchs_passes(shape, sampled, monkeypatch):
     network, encoded = network_and_rows((SHAPES | FORMAT_1)[shape])
@@ -186,7 +203,7 @@ def test_attributions_equal_pytorchs_passes(shape, sampled, monkeypatch):
     predictor = SimpleNamespace(
         network=network,
         encode=lambda values: values,
-        member_columns=torch.arange(inputs) // (1 if shape == "curves" else 2),
+        member_columns=torch.arange(inputs) // (1 if network.curves else 2),
         codebook=SimpleNamespace(names=range(inputs)),
     )
 

@@ -1,0 +1,1 @@
+"""The default GANDALF against the paper's and boosted trees, and whether its masks are true."""
