@@ -27,7 +27,7 @@ class Setup:
 
     @classmethod
     def rehearsing(cls, folder: Path) -> "Setup":
-        return cls(folder, True, 400, 3, 2, 2, 1, 8, 4, 2, 16, (4,))
+        return cls(folder, True, 2_000, 3, 2, 4, 2, 8, 4, 2, 16, (4,))
 
 
 @dataclass(frozen=True)

@@ -189,9 +189,8 @@ def measure(task: Task, name: str) -> dict[str, float]:
         found["rise"] = (losses[1:] / losses[:-1]).max() - 1
         if task.seed == 0:
             other = clone(fitted).set_params(random_state=task.seed + 1).fit(task.X, task.y)
-            found["repeatability"] = repeatability(
-                *(ge.stage_masks(m).mean() for m in (fitted, other))
-            )
+            heatmaps = (ge.stage_masks(each).mean() for each in (fitted, other))
+            found["repeatability"] = repeatability(*heatmaps)
     return found | _scores(fitted._raw(task.X_test), task)
 
 

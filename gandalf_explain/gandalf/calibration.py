@@ -23,7 +23,7 @@ def calibrate(
 
     The head is mostly the last stage's, so an earlier stage is also shifted to the right mean.
     """
-    last, naive = network.head_linears()[-1], _naive(trained_on, network.n_outputs)
+    last, naive = network.head_linears()[-1], naive_outputs(trained_on, network.n_outputs)
     encoded, judge = validation.encoded.to(last.bias.device), _Judge(validation, naive, common_rows)
     largest = _LARGEST_SCALE if validation.y.is_floating_point() else 1.0
     scale = judge.best_scale(member_outputs(network, encoded).cpu(), largest)
@@ -38,7 +38,7 @@ def calibrate(
     network.arguments["stage_corrections"] = network.stage_corrections = corrections
 
 
-def _naive(examples: Examples, n_outputs: int) -> Tensor:
+def naive_outputs(examples: Examples, n_outputs: int) -> Tensor:
     """Outputs × 1: those of the mean, or of the classes' shares."""
     if examples.y.is_floating_point():
         return (examples.y * examples.weights).mean().view(1, 1)

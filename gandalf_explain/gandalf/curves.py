@@ -175,6 +175,12 @@ class Curves(nn.Module):
         count = int(basis.source.max()) + 1
         self.ramps = nn.Parameter(torch.zeros_like(self.heights[..., :count]))
 
+    @property
+    def stands_alone(self) -> Tensor:
+        """In training, the entries that have no neighbour to follow: levels and missing cells."""
+        entries = torch.arange(len(self.source), device=self.source.device)
+        return self.is_level | (self.source != entries)
+
     def settle(self) -> None:
         """Keep only the heights that training arrived at."""
         self.heights.data = self.tables().detach()

@@ -15,6 +15,7 @@ from torch import Tensor
 from gandalf_explain.core import cluster, progress
 from gandalf_explain.core.devices import derive_seed, ran_on, resolve_device, threads_for
 from gandalf_explain.core.errors import InputError, warn
+from gandalf_explain.gandalf.calibration import naive_outputs
 from gandalf_explain.gandalf.curves import Basis
 from gandalf_explain.gandalf.gflu import MemberDraws, member_seeds
 from gandalf_explain.gandalf.network import GandalfNetwork, join_members
@@ -159,6 +160,9 @@ class Job:
         if isinstance(self.basis, Basis):
             assert network.curves is not None
             network.curves.start_training(self.basis, by_member(recipes, "hats").float())
+            # Otherwise the first steps all push one way, and can kill half of the head's ReLUs.
+            bias = network.head_linears()[-1].bias
+            bias.data += naive_outputs(self.examples, network.n_outputs).T
         else:
             network.embeddings.normalise_under(self.basis)
         own_rows, validation = None, self.validation

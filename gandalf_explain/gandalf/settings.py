@@ -70,8 +70,8 @@ def gflu_options(settings: Settings, n_inputs: int, n_unrelated: int = 0) -> dic
     budget = {}
     if settings.masking == "all":
         most = min(n_inputs, _MAX_BUDGET)
-        width = _WIDTH
-        budget = {"budget": float(min(most, max(n_inputs - n_unrelated, _MIN_BUDGET_SHARE * most)))}
+        wanted = max(n_inputs - n_unrelated, _MIN_BUDGET_SHARE * most)
+        width, budget = _WIDTH, {"budget": float(min(most, wanted))}
     return {
         **budget,
         "n_stages": int(settings.n_stages),

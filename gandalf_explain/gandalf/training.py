@@ -296,7 +296,7 @@ def _parameter_groups(
         if network.curves is None or not name.startswith("curves."):
             decay = plan.weight_decay * factors("weight_decay", parameter.dim())
             return ParamGroup(parameter, plan.learning_rate, decay)
-        hats = torch.where(network.curves.is_level, 1.0, factors("hats"))
+        hats = torch.where(network.curves.stands_alone, 1.0, factors("hats"))
         pace = hats if name == "curves.heights" else factors("ramps")
         # A slow part decays as fast as the others, and so stays small.
         return ParamGroup(parameter, plan.learning_rate * pace, factors("curve_decay") / pace)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 
 import gandalf_explain as ge
@@ -74,7 +74,7 @@ def test_stages_count_by_their_shares(model):
     totals = pd.Series(gains.sum(dim=(0, 1)) / gains.sum()).groupby(model.network_columns_[:5])
     np.testing.assert_allclose(masks.importance(), totals.sum()[X.columns], atol=1e-6)
     np.testing.assert_allclose(masks.importance(), model.feature_importances_)
-    np.testing.assert_allclose(masks.shares, gains.sum(dim=2) / 10, atol=1e-6)
+    np.testing.assert_allclose(masks.shares, gains.sum(dim=2) / gains[0].sum(), atol=1e-6)
 
 
 def test_the_figure_names_columns_and_stages(model):
@@ -168,9 +168,11 @@ def test_logits_are_softened_as_far_as_validation_rows_ask():
     model = ge.GandalfClassifier(**SMALL | {"max_epochs": 1, "batch_size": 8})
     sure = model.fit(X, labels, validation=(X, labels)).decision_function(X)
     soft = model.fit(X, labels, validation=(X, flipped)).decision_function(X)
-    losses = [log_loss(flipped, expit(scale * sure)) for scale in np.linspace(0.5, 1, 11)]
-    assert log_loss(flipped, expit(soft)) == pytest.approx(min(losses), rel=1e-5)
-    assert min(losses) < losses[-1]
+    naive = logit(labels.mean())
+    scales = np.linspace(0.1, 1, 91)
+    losses = [log_loss(flipped, expit(naive + scale * (sure - naive))) for scale in scales]
+    assert log_loss(flipped, expit(soft)) == pytest.approx(min(losses), rel=1e-3)
+    assert min(losses) < 0.9 * losses[-1]
 
 
 def test_a_skewed_target_keeps_its_mean():

@@ -279,14 +279,14 @@ def test_balanced_classes_find_more_of_the_rare_one():
     assert recall_score(y, balanced) > recall_score(y, plain) + 0.25
 
 
-@pytest.mark.parametrize(("masking", "tolerance"), [("gates", 1e-4), ("all", 0.02)])
-def test_given_validation_rows_choose_the_epoch(masking, tolerance):
-    """Under "all" the mean of the predictions is corrected after the last epoch."""
+@pytest.mark.parametrize("masking", ["all", "gates"])
+def test_given_validation_rows_choose_the_epoch(masking, monkeypatch):
+    monkeypatch.setattr("gandalf_explain.gandalf.fitting.calibrate", lambda *_: None)
     model = regressor(masking=masking).fit(X, Y, validation=(X[:50], -Y[:50]))
     history = model.history_
     assert history.best_epochs == (np.nanargmin(history.validation[0]) + 1,)
     loss = np.mean((model.predict(X[:50]) + Y[:50]) ** 2) / Y.var(ddof=0)
-    assert loss == pytest.approx(np.nanmin(history.validation), rel=tolerance)
+    assert loss == pytest.approx(np.nanmin(history.validation), rel=1e-4)
 
 
 @pytest.mark.parametrize("learn_t", [True, False])

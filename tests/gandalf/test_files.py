@@ -163,10 +163,25 @@ def test_a_model_that_names_a_gpu_opens_without_it(file):
         np.testing.assert_array_equal(loaded.predict_proba(X), on_gpu.predict_proba(X))
 
 
-@pytest.mark.parametrize("name", ["format_1", "format_2"])
+@pytest.mark.parametrize("name", ["format_1", "format_2", "format_3"])
 def test_a_file_still_predicts_as_when_it_was_written(name):
     """Never rewrite the fixture: users' files are as old as it is."""
     rows = pd.read_csv(FIXTURES / f"{name}.csv")
     model = ge.load_model(FIXTURES / f"{name}.safetensors", "cpu")
     with pytest.warns(ge.GandalfWarning, match="not seen"):
         np.testing.assert_allclose(model.predict_proba(rows), rows[model.classes_], atol=1e-6)
+
+
+def test_a_file_of_format_3_keeps_its_stages():
+    rows = pd.read_csv(FIXTURES / "format_3.csv")
+    model = ge.load_model(FIXTURES / "format_3.safetensors", "cpu")
+    with pytest.warns(ge.GandalfWarning, match="not seen"):
+        first, *_ = model.staged_predict_proba(rows)
+    np.testing.assert_allclose(first[:, 0], rows["first stage"], atol=1e-6)
+
+
+def test_a_file_without_nested_stages_refuses_staged_predictions():
+    model = ge.load_model(FIXTURES / "format_2.safetensors", "cpu")
+    assert ge.stage_masks(model).stages().empty
+    with pytest.raises(ge.InputError, match="format 1 or 2"):
+        model.staged_predict(pd.read_csv(FIXTURES / "format_2.csv")[:1])

@@ -33,15 +33,26 @@ def test_a_member_alone_equals_itself_among_others(one_thread, classes, masking)
 @pytest.mark.parametrize(
     ("masking", "mask_function"), [("all", "t-softmax"), *(("gates", f) for f in MASK_FUNCTIONS)]
 )
-def test_members_on_two_threads_equal_one_on_a_single_thread(one_thread, masking, mask_function):
+def test_members_on_two_threads_equal_one_on_a_single_thread(
+    one_thread, masking, mask_function, monkeypatch
+):
+    monkeypatch.setattr("gandalf_explain.gandalf.fitting.calibrate", lambda *_: None)
     X, y, _ = make_synthetic("linear", n_noise=15, n_rows=2_001, random_state=0)
     options = {"mask_function": mask_function, "n_stages": 3, "max_epochs": 2, "device": "cpu"}
     options["masking"] = masking
     alone = GandalfRegressor(n_members=1, random_state=0, **options).fit(X, y).network_
     torch.set_num_threads(2)
-    together = GandalfRegressor(n_members=4, random_state=0, **options).fit(X, y).network_
+    together = GandalfRegressor(n_members=3, random_state=0, **options).fit(X, y).network_
     for name, weights in alone.state_dict().items():
         assert torch.equal(weights[0], together.state_dict()[name][0]), name
+
+
+def test_the_pilot_and_the_calibration_do_not_depend_on_the_threads(one_thread):
+    X, y, _ = make_synthetic("linear", n_noise=15, n_rows=2_001, random_state=0)
+    model = GandalfRegressor(n_members=4, n_stages=3, max_epochs=3, device="cpu", random_state=0)
+    alone = model.fit(X, y).predict(X)
+    torch.set_num_threads(2)
+    np.testing.assert_allclose(model.fit(X, y).predict(X), alone, atol=1e-5)
 
 
 @pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="the limit is OpenMP's")

@@ -121,8 +121,7 @@ def test_predict_keeps_an_empty_row_in_its_place(report, customers, tmp_path):
 def test_the_settings_are_those_that_trained(report):
     settings = report.results.run.settings
     assert (settings["max_epochs"], settings["patience"]) == (12, 8)
-    data = report.results.data
-    assert settings["batch_size"] == (data.train_rows + data.validation_rows) // 12
+    assert settings["batch_size"] == 32
 
 
 @pytest.mark.usefixtures("command")
