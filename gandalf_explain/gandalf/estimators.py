@@ -33,9 +33,10 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
     Parameters
     ----------
     n_stages : int, default 6
-        Gated stages, each with its own feature mask.
+        Gated stages, each with its own feature mask. Under "all" the columns enter them in turn.
     n_members : int, optional
-        Independent networks, trained together: by default 7, or 4 under "gates".
+        Networks whose mean is the model: by default 7, or 4 under "gates". Under "all", from four
+        up, a short pilot chooses how much noise and flexibility each gets.
     masking : {"all", "gates"}, default "all"
         "all" is this toolkit's model: a stage sees only its masked columns, each through a learned
         curve, so a column whose masks are zero is unused. "gates" is the paper's model.
@@ -48,11 +49,12 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
         The share of rows that a member validates on. Under "all" each has a fold of its own, and
         trains on the other members' folds.
     patience : int, optional
-        Epochs without improvement before stopping; by default 15, or more in a long training.
+        Epochs without improvement before stopping; by default 8, or 20 under "gates", and more in
+        a long training.
     learning_rate : float, optional
         AdamW's, for the weights and curves: by default 0.02, or 0.01 under "gates".
     weight_decay : float, default 0.1
-        AdamW's, for the weights. Masks and curves have their own.
+        AdamW's, for the weights. Masks and curves have their own, and some members get more.
     dropout : float, default 0
         The share of the state dropped after each stage.
     init_sparsity : float, default 0.3
@@ -68,7 +70,8 @@ class GandalfClassifier(ClassifierMixin, GandalfEstimator):
     mask_init : {"beta", "normal"}, default "beta"
         The distribution of the first scores.
     mask_noise : float, default 1.2
-        Under "all", the training noise that makes masks go where they matter.
+        Under "all", the training noise that makes masks go where they matter. Members get all
+        of it, a fifth or a twentieth.
     n_bins : int, optional
         Under "all", the most pieces in a number's curve; by default 24 to 256, by the table's size.
     number_transform : {"robust", "quantile", "standard"}, default "robust"

@@ -52,12 +52,16 @@ def test_the_summary_and_a_saved_folder_tell_the_same_story(report, tmp_path, bl
     [
         ([0.95, 0.9, 1, 1, 1, 1], "95% of", "over a simple guess."),
         ([1.03, 1, 1, 1, 1, 1], "all of", "over a simple guess."),
-        ([-0.1, 0.92, 1, 1, 1, 1], "none of", "By stage 2, “second” brings that to 92%."),
-        ([0.5, 0.6, 1.02, 1, 1, 1], "50% of", "“second” and “third” bring that to all of it."),
+        ([-0.1, 0.92, 1, 1, 1, 1], "none of", "“second” brings that to 92% by stage 2."),
+        (
+            [0.5, 0.6, 1.02, 1, 1, 1],
+            "50% of",
+            "“second” and “third” bring that to all of it by stage 3.",
+        ),
         (
             [0.1, 0.2, 0.3, 0.4, 0.5, 1],
             "10% of",
-            "stage 6, 4 more columns bring that to all of it.",
+            "Another 4 columns bring that to all of it by stage 6.",
         ),
         ([np.nan] * 6, "a ROC AUC of", "."),
     ],

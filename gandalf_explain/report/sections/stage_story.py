@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from gandalf_explain.core.errors import counted
 from gandalf_explain.report.results import Results
 from gandalf_explain.report.words import named, percent, score
 
@@ -31,10 +30,9 @@ def stage_story(results: Results) -> str:
 def _rest(table: pd.DataFrame) -> str:
     stage = int((table["gain"] >= _MOST).idxmax())
     added = [name for names in table.loc[2:stage, "columns"] for name in names]
-    who = named(added) if len(added) <= _NAMED else counted(len(added), "more column")
-    brings = "brings" if len(added) == 1 else "bring"
-    gain = table.loc[stage, "gain"]
-    return f"By stage {stage}, {who} {brings} that to {_share(gain)}{' of it' * int(gain >= 1)}."
+    who = named(added) if len(added) <= _NAMED else f"Another {len(added):,} columns"
+    brings, gain = "brings" if len(added) == 1 else "bring", table.loc[stage, "gain"]
+    return f"{who} {brings} that to {_share(gain)}{' of it' * int(gain >= 1)} by stage {stage}."
 
 
 def _share(gain: float) -> str:
