@@ -126,6 +126,8 @@ class GandalfEstimator(Settings, BaseEstimator):
         chosen, held = np.arange(len(frame)), np.arange(0)
         if sample_weight is not None:
             chosen = np.flatnonzero(checked_weights(sample_weight, len(frame)))
+            if len(chosen) < 2:
+                raise InputError("Only one row has a weight above zero. Training needs two.")
         if share and validation is None:
             chosen, held = hold_out(chosen, codes, target, share, seed)
         codebook = Codebook.fit(typed, schema, chosen)

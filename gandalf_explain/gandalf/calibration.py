@@ -13,6 +13,7 @@ from gandalf_explain.gandalf.training import Examples, ambiguity, member_outputs
 # The last stage's logits do not, since its epoch was chosen to flatter these very rows.
 _SMALLEST_SCALE, _LARGEST_SCALE = 0.1, 1.5
 _SHIFT_STEPS = 4
+_MIN_OTHER_ROWS = 5
 
 
 @torch.no_grad()
@@ -23,6 +24,8 @@ def calibrate(
 
     The head is mostly the last stage's, so an earlier stage is also shifted to the right mean.
     """
+    if not _tell_classes_apart(validation):
+        return
     last, naive = network.head_linears()[-1], naive_outputs(trained_on, network.n_outputs)
     encoded, judge = validation.encoded.to(last.bias.device), _Judge(validation, naive, common_rows)
     largest = _LARGEST_SCALE if validation.y.is_floating_point() else 1.0
@@ -36,6 +39,12 @@ def calibrate(
         scale = judge.best_scale(outputs + shift, _LARGEST_SCALE)
         corrections.append([scale, *torch.lerp(naive, shift, scale).flatten().tolist()])
     network.arguments["stage_corrections"] = network.stage_corrections = corrections
+
+
+def _tell_classes_apart(validation: Examples) -> bool:
+    """Given rows that are nearly all of one class would reward a model that ignores the others."""
+    y, own_folds = validation.y, validation.y.dim() > 1
+    return y.is_floating_point() or own_folds or len(y) - int(y.bincount().max()) >= _MIN_OTHER_ROWS
 
 
 def naive_outputs(examples: Examples, n_outputs: int) -> Tensor:

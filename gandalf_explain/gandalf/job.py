@@ -63,7 +63,8 @@ class Folds:
         # Multiples of the golden ratio spread evenly, whichever run of them is taken.
         places = (rng.random() + np.arange(count) * (math.sqrt(5) - 1) / 2) % 1
         common = min(MAX_COMMON_ROWS, int(_COMMON_SHARE * count))
-        common *= common >= _MIN_COMMON_ROWS
+        if common < _MIN_COMMON_ROWS:
+            common = 0
         size = min(max(1, round(share * count) - common), count - common - 1)
         first, others = torch.from_numpy(by_target[places.argsort()]).tensor_split([common])
         return cls(first, others, size)

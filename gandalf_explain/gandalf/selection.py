@@ -8,14 +8,16 @@ has a part in it, since reports score the masks against those.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
 _MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 10_000, 2_000, 2_000_000
-_MAX_CLASSES = 8
+_MAX_CLASSES = 32
+# Among more classes, an input that tells two of them apart is easily missed.
+_MAX_CLASSES_TO_RULE_OUT = 8
 # Few bins suit a weak trend and many a sharp shape, so a number is tried at each.
 _BINS = (3, 8, 32, 128)
 _PAIR_BINS = (3, 8)
@@ -50,19 +52,22 @@ class Selection:
         for at in self.order:
             inputs.setdefault(columns[at], []).append(at)
         useful = len({columns[at] for at in self.order[: self.n_useful]})
-        ordered, ends = list(inputs.values()), stage_widths(n_stages, len(inputs), useful)
+        ordered, unrelated = list(inputs.values()), set(self.unrelated)
+        linked = len(list(takewhile(lambda own: not unrelated.issuperset(own), ordered)))
+        ends = stage_widths(n_stages, len(ordered), useful, max(useful, linked))
         return [list(chain(*ordered[start:end])) for start, end in pairwise([0, *ends])]
 
 
-def stage_widths(n_stages: int, n_columns: int, n_useful: int) -> list[int]:
+def stage_widths(n_stages: int, n_columns: int, n_useful: int, n_linked: int) -> list[int]:
     """How many columns each stage reads.
 
-    That grows geometrically from one to all the useful ones, and by at least one a stage. The last
-    third of the stages read every column, so that the last to enter still get some depth.
+    That grows geometrically from one to all the useful ones, and by at least one a stage while
+    there are columns with some link to the target. Any other would get the credit for what a stage
+    gains by its depth. The last third of the stages read every column.
     """
     narrow = n_stages - max(1, n_stages // 3)
     grown = [round(n_useful ** (stage / max(1, narrow - 1))) for stage in range(narrow)]
-    widths = [min(n_columns, max(stage + 1, width)) for stage, width in enumerate(grown)]
+    widths = [min(n_linked, max(stage + 1, width)) for stage, width in enumerate(grown)]
     return widths + [n_columns] * (n_stages - narrow)
 
 
@@ -91,7 +96,8 @@ def select_forward(
     n_useful = len(chosen) + int((gains[others] > fit.bar(count)).sum())
     related |= inputs.show_a_link(fit)
     # Where nothing was found, the target may rest on three or more inputs together.
-    unrelated = [at for at in others if chosen and not related[at]]
+    can_tell = chosen and (y.dtype.kind == "f" or y.max() < _MAX_CLASSES_TO_RULE_OUT)
+    unrelated = [at for at in others if can_tell and not related[at]]
     return Selection(chosen + others, n_useful, unrelated)
 
 
@@ -113,12 +119,15 @@ class _Fit:
             self._targets = (y[:, None] == (common if len(common) > 2 else common[:1])) * 1.0
         mean = (self._targets * self._weights).mean(axis=0)
         start = special.logit(mean.clip(1e-6, 1 - 1e-6)) if self._classes else mean
-        self._raw = np.zeros_like(self._targets)
-        self.add(start)
+        self._raw = np.tile(start, (len(y), 1))
+        self._measure()
 
     def add(self, step: np.ndarray) -> None:
         # Newton's step overshoots where a class is nearly certain.
-        self._raw += step.clip(-3, 3) if self._classes and step.ndim > 1 else step
+        self._raw += step.clip(-3, 3) if self._classes else step
+        self._measure()
+
+    def _measure(self) -> None:
         predicted = special.expit(self._raw) if self._classes else self._raw
         curvature = predicted * (1 - predicted) if self._classes else np.ones_like(predicted)
         self.residuals = self._weights * (self._targets - predicted)
@@ -239,10 +248,12 @@ def _add_best_term(inputs: _Inputs, fit: _Fit, chosen: list[int], all_pairs: boo
     """
     partners = range(inputs.count) if all_pairs else {*chosen[:_PARTNERS], *chosen[-1:]}
     pairs = inputs.pairs(fit, sorted(partners))
+    # About one refit for each chosen input, which bounds the time.
     for refits_left in reversed(range(len(chosen) + 3)):
         offers = [each for each in _offers(inputs, pairs, fit, chosen) if each.new or refits_left]
         if not offers:
             break
+        # A refit adds no input, and counts as half of one.
         best = max(offers, key=lambda each: each.gain / max(len(each.new), 0.5))
         best.terms.add_to(fit, best.term)
         if best.new:

@@ -245,12 +245,16 @@ def _stages(results: Results) -> list[str]:
     if results.masks is None or results.masks.scores is None:
         return []
     table, metric = results.masks.stages(), results.scores.decision_metric
+    if results.scores.classes and table["gain"].isna().any():
+        metric = "roc_auc"
     run = ", in the first run" if results.repeats else ""
     lines = [f"GANDALF's held-out score after each stage{run}"]
     lines.append(f"  Stage{metric_label(metric):>10}{'of gain':>9}  Columns that enter")
     for stage, row in table.iterrows():
         scores = f"{decimals(row[metric], 4):>10}{percent(row['gain']):>9}"
-        lines.append(f"  {stage:<5}{scores}  {joined(row['columns'], 3) or 'none'}")
+        lines.append(
+            f"  {stage:<5}{scores}  {' '.join(joined(row['columns'], 3).split()) or 'none'}"
+        )
     return [*lines, *_wrapped(f"  {stage_story(results)}")]
 
 

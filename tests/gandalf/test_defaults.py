@@ -73,6 +73,19 @@ def test_weights_are_capped_only_as_far_as_needed_and_never_for_balancing_classe
     assert (capped[5:] == 1).all()
 
 
+def test_one_row_with_weight_is_refused():
+    with pytest.raises(ge.InputError, match="Only one row has a weight"):
+        ge.GandalfRegressor(**DEFAULT).fit(np.eye(9), np.arange(9.0), np.eye(9)[0])
+
+
+def test_validation_rows_without_the_rare_class_do_not_flatten_the_model():
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    y = X[:, 0] > 1.4
+    model = ge.GandalfClassifier(n_members=2, max_epochs=15, **DEFAULT)
+    model.fit(X, y, validation=(X[~y][:40], y[~y][:40]))
+    assert model.predict(X[y]).mean() > 0.5
+
+
 def test_members_go_to_a_clear_winner_and_are_shared_in_a_tie():
     losses = np.random.default_rng(0).exponential(size=(3, 2000))
 

@@ -120,6 +120,17 @@ def test_a_product_with_a_chosen_column_comes_before_a_weak_trend():
     assert list(entering(X, 4 * X.c + 2 * X.c * X.f + 0.5 * X.a).index[:3]) == ["c", "f", "a"]
 
 
+def test_noise_waits_while_stages_deepen_a_product():
+    stages = entering(X, X.d * X.f > 0, ge.GandalfClassifier)
+    assert sorted(stages[["d", "f"]]) == [1, 2]
+    assert (stages.drop(["d", "f"]) == 5).all()
+
+
+def test_columns_that_tell_only_rare_classes_apart_enter_before_noise():
+    y = np.where(X.b > 1, 8 + (X.f > 0) + 2 * (X.g > 0), pd.qcut(X.a, 8, labels=False))
+    assert set(entering(X, y, ge.GandalfClassifier).index[:4]) == set("abfg")
+
+
 def test_a_copy_of_a_chosen_column_adds_nothing():
     order = list(entering(X.assign(copy=X.e * 2), Y).index)
     assert order[:3] == ["e", "b", "g"]
@@ -148,10 +159,11 @@ def test_a_dates_parts_enter_together():
 @pytest.mark.parametrize(
     ("sizes", "widths"),
     [
-        ((6, 50, 8), [1, 2, 4, 8, 50, 50]),
-        ((6, 3, 0), [1, 2, 3, 3, 3, 3]),
-        ((2, 9, 5), [1, 9]),
-        ((1, 9, 5), [9]),
+        ((6, 50, 8, 9), [1, 2, 4, 8, 50, 50]),
+        ((6, 3, 0, 3), [1, 2, 3, 3, 3, 3]),
+        ((6, 9, 2, 2), [1, 2, 2, 2, 9, 9]),
+        ((2, 9, 5, 5), [1, 9]),
+        ((1, 9, 5, 5), [9]),
     ],
 )
 def test_stage_widths(sizes, widths):

@@ -30,9 +30,12 @@ def stage_story(results: Results) -> str:
 def _rest(table: pd.DataFrame) -> str:
     stage = int((table["gain"] >= _MOST).idxmax())
     added = [name for names in table.loc[2:stage, "columns"] for name in names]
+    gain = table.loc[stage, "gain"]
+    reached = f"that to {_share(gain)}{' of it' * int(gain >= 1)} by stage {stage}."
+    if not added:
+        return f"Reading it again brings {reached}"
     who = named(added) if len(added) <= _NAMED else f"Another {len(added):,} columns"
-    brings, gain = "brings" if len(added) == 1 else "bring", table.loc[stage, "gain"]
-    return f"{who} {brings} that to {_share(gain)}{' of it' * int(gain >= 1)} by stage {stage}."
+    return f"{who} bring{'s' * (len(added) == 1)} {reached}"
 
 
 def _share(gain: float) -> str:
