@@ -37,7 +37,9 @@ def test_bar_draws_the_mean_magnitudes(one_output):
     explanation, frame = one_output
     ax = shap.plots.bar(explanation, show=False)
     expected = frame.abs().mean().sort_values(ascending=False)
-    assert texts(ax.get_yticklabels())[:4] == list(expected.index)
+    names = texts(ax.get_yticklabels())[:4]
+    assert sorted(names) == sorted(expected.index)
+    assert list(expected[names]) == list(expected)  # Unused columns tie at zero.
     np.testing.assert_allclose([bar.get_width() for bar in ax.patches], expected, rtol=1e-5)
 
 
