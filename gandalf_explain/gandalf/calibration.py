@@ -8,6 +8,7 @@ from gandalf_explain.data.samples import effective_rows
 from gandalf_explain.gandalf.batch import losses_and_gradients
 from gandalf_explain.gandalf.network import GandalfNetwork
 from gandalf_explain.gandalf.training import Examples, ambiguity, member_outputs
+from gandalf_explain.model import log_probabilities
 
 # Stopping early on a noisy target leaves predictions too close to their mean, so scales may pass 1.
 # The last stage's logits do not, since its epoch was chosen to flatter these very rows.
@@ -62,8 +63,7 @@ def _as_outputs(logits: Tensor) -> Tensor:
 
 def _log_probabilities(outputs: Tensor) -> Tensor:
     """(..., outputs, rows) → (..., classes, rows)."""
-    logits = outputs if outputs.shape[-2] > 1 else torch.nn.functional.pad(outputs, (0, 0, 1, 0))
-    return logits.log_softmax(dim=-2)
+    return log_probabilities(outputs.mT).mT
 
 
 class _Judge:

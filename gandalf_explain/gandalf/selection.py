@@ -84,17 +84,18 @@ def select_forward(
     rows = _spread_rows(len(y), most)
     inputs = _Inputs(positions[rows].astype(np.int64), n_numbers)
     fit, chosen = _Fit(y[rows], weights[rows]), list[int]()
-    related = inputs.show_a_link(fit)
+    related = inputs.best_gains(inputs.singles.gains(fit)) > _LINKED_GAIN * fit.dispersion
     while len(chosen) < min(count, _MAX_SELECTED):
         new = _add_best_term(inputs, fit, chosen, all_pairs=not chosen)
-        new = new or _add_best_term(inputs, fit, chosen, all_pairs=True)
+        if chosen and not new:
+            new = _add_best_term(inputs, fit, chosen, all_pairs=True)
         if not new:
             break
         chosen += new
     gains = inputs.best_gains(inputs.singles.gains(fit))
     others = [int(at) for at in np.argsort(-gains, kind="stable") if at not in chosen]
     n_useful = len(chosen) + int((gains[others] > fit.bar(count)).sum())
-    related |= inputs.show_a_link(fit)
+    related |= gains > _LINKED_GAIN * fit.dispersion
     # Where nothing was found, the target may rest on three or more inputs together.
     can_tell = chosen and (y.dtype.kind == "f" or y.max() < _MAX_CLASSES_TO_RULE_OUT)
     unrelated = [at for at in others if can_tell and not related[at]]
@@ -202,9 +203,6 @@ class _Inputs:
     def best_gains(self, gains: np.ndarray) -> np.ndarray:
         """The singles' gains → each input's highest."""
         return np.maximum.reduceat(gains, self._owners.searchsorted(np.arange(self.count)))
-
-    def show_a_link(self, fit: _Fit) -> np.ndarray:
-        return self.best_gains(self.singles.gains(fit)) > _LINKED_GAIN * fit.dispersion
 
     def pairs(self, fit: _Fit, partners: Sequence[int]) -> _Terms:
         """The most promising pairs that have one of `partners` in them."""

@@ -240,9 +240,7 @@ def _beside(
         return texts
     if masks.scores is None or member is not None:
         return {}
-    gains = masks.scores["gain"]
-    # Class weights can leave no gain in log loss to a model that orders the rows well.
-    metric = "r2" if "r2" in masks.scores else "log_loss" if gains.notna().all() else "roc_auc"
+    gains, metric = masks.scores["gain"], masks.metric
     texts = {capitalised(metric_label(metric)): [f"{v:z.3f}" for v in masks.scores[metric]]}
     return texts | ({_GAIN: [f"{gain:z.0%}" for gain in gains]} if gains.notna().all() else {})
 

@@ -244,9 +244,7 @@ def _top_columns(results: Results) -> list[str]:
 def _stages(results: Results) -> list[str]:
     if results.masks is None or results.masks.scores is None:
         return []
-    table, metric = results.masks.stages(), results.scores.decision_metric
-    if results.scores.classes and table["gain"].isna().any():
-        metric = "roc_auc"
+    table, metric = results.masks.stages(), results.masks.metric
     run = ", in the first run" if results.repeats else ""
     lines = [f"GANDALF's held-out score after each stage{run}"]
     lines.append(f"  Stage{metric_label(metric):>10}{'of gain':>9}  Columns that enter")

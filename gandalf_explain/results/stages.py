@@ -92,6 +92,15 @@ class StageMasks:
         table = pd.DataFrame({"columns": pd.Series(entering, stages, dtype=object)})
         return table if self.scores is None else table.join(self.scores)
 
+    @property
+    def metric(self) -> str:
+        """The one of `scores` to show beside the stages."""
+        assert self.scores is not None
+        if "r2" in self.scores:
+            return "r2"
+        # Class weights can leave no gain in log loss to a model that orders the rows well.
+        return "log_loss" if self.scores["gain"].notna().all() else "roc_auc"
+
     def importance(self) -> pd.Series:
         """The paper's importance: the members' mean total, by column name."""
         return pd.Series(self.totals.mean(axis=0), index=list(self.columns), name="mask")

@@ -35,6 +35,11 @@ def test_each_stages_scores_are_scikit_learns_on_the_held_out_rows(report):
     assert stages["columns"][:3].tolist() == [["first"], ["second"], ["third"]]
 
 
+def test_the_recorded_batch_size_counts_the_validation_rows_that_members_train_on(report):
+    data, settings = report.results.data, report.results.run.settings
+    assert settings["batch_size"] == (data.train_rows + data.validation_rows) // 12
+
+
 def test_the_summary_and_a_saved_folder_tell_the_same_story(report, tmp_path, blank_pictures):
     story = stage_story(report.results)
     assert story.startswith(f"“first” alone gives {report.stages['gain'][1]:.0%} of the")

@@ -292,12 +292,12 @@ def mask_plots(
         if split
         else partial(_by_name, "stage_heatmap", masks)
     )
-    members = range(1, min(len(masks), _DRAWN_MEMBERS) + 1)
-    drawn: Plots = {
-        f"stages_member_{m}": partial(plot, member=m, informative=known) for m in members
-    }
+    drawn: Plots
     if masks.entering:
         drawn = {"stage_comparison": partial(plot, informative=known)} if split else {}
+    else:
+        members = range(1, min(len(masks), _DRAWN_MEMBERS) + 1)
+        drawn = {f"stages_member_{m}": partial(plot, member=m, informative=known) for m in members}
     drawn["stage_heatmap"] = partial(_by_name, "stage_heatmap", masks, informative=known)
     return drawn
 
